@@ -1,0 +1,1 @@
+"""The commands that app.py offers. Each imports the engine only when it runs."""

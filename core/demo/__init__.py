@@ -1,0 +1,1 @@
+"""Synthetic slides with known truth, for the demo and the tests."""

@@ -1,0 +1,1 @@
+"""The networks that turn a patch into a feature vector."""

@@ -1,0 +1,25 @@
+"""Errors meant for users. Each message names the thing, the problem and the remedy."""
+
+
+class MorphoscopeError(Exception):
+    """Shown as it is, without a traceback."""
+
+
+class SlideError(MorphoscopeError):
+    """A slide file cannot be opened or read."""
+
+
+class MissingScale(MorphoscopeError):
+    """A slide's pixel size is needed and unknown."""
+
+
+class NoTissue(MorphoscopeError):
+    """A slide has no patch to analyse."""
+
+
+class EncoderError(MorphoscopeError):
+    """An encoder cannot be found, downloaded or loaded."""
+
+
+class EncoderNotDownloaded(EncoderError):
+    """An encoder is missing, and nobody has asked for its download."""

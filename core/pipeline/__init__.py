@@ -1,0 +1,1 @@
+"""The steps that compose the engine, and the worker that runs them."""

@@ -1,0 +1,1 @@
+"""Tissue patterns found without labels: VAE, mixture, pruning and slide summaries."""

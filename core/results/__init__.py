@@ -1,0 +1,1 @@
+"""What the worker wrote, read without torch."""

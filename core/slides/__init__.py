@@ -1,0 +1,1 @@
+"""Finding, opening and reading slides, and their display tiles."""

@@ -1,0 +1,1 @@
+"""One folder and one SQLite database: slides, settings and jobs."""

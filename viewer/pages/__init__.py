@@ -1,0 +1,1 @@
+"""The Dash layouts and their callbacks."""

@@ -1,0 +1,1 @@
+"""Plain HTTP routes: pixels, overlay arrays and JSON."""
