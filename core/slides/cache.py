@@ -1,0 +1,41 @@
+"""A size-capped cache of bytes on disk, which may be deleted at any time."""
+
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import diskcache
+
+MAX_BYTES = 1 << 30
+# A full disk or a deleted folder costs speed, never a tile.
+FAILURES = (OSError, sqlite3.Error, diskcache.Timeout)
+
+
+class _NoPickleDisk(diskcache.Disk):
+    """diskcache unpickles any row marked as a pickle, which lets a cache folder run code."""
+
+    def fetch(self, mode: int, filename: str, value: Any, read: bool) -> Any:
+        if mode not in (diskcache.core.MODE_RAW, diskcache.core.MODE_BINARY):
+            raise OSError("The cache holds something other than bytes.")
+        return super().fetch(mode, filename, value, read)
+
+
+class ByteCache:
+    def __init__(self, folder: Path, max_bytes: int = MAX_BYTES) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._cache = diskcache.Cache(
+            str(folder), timeout=1, disk=_NoPickleDisk, size_limit=max_bytes
+        )
+
+    def get(self, key: str) -> bytes | None:
+        with suppress(*FAILURES):
+            return self._cache.get(key)
+        return None
+
+    def put(self, key: str, value: bytes) -> None:
+        with suppress(*FAILURES):
+            self._cache.set(key, value)
+
+    def close(self) -> None:
+        self._cache.close()

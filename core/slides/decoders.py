@@ -1,0 +1,196 @@
+"""Processes for native decoding, so that a crash in a codec costs one request.
+
+They are plain subprocesses. `multiprocessing` would import the parent's main module in each of
+them, torch and all, and its pools fail every pending call when one process dies.
+"""
+
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, Self, TypeVar
+
+from core.errors import MorphoscopeError, SlideError
+from core.slides.info import SlideInfo
+
+T = TypeVar("T")
+Call = tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]
+
+
+class Decoders:
+    """Runs module-level functions, one at a time in each process. Safe to share among threads."""
+
+    def __init__(self, processes: int) -> None:
+        self._calls: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._closed = False
+        self._children = [_spawn() for _ in range(processes)]
+        self._threads = [
+            threading.Thread(target=self._feed, args=(slot,), name="decoder", daemon=True)
+            for slot in range(processes)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, fn: Callable[..., T], *args: Any) -> Future[T]:
+        future: Future[T] = Future()
+        with self._lock:
+            if self._closed:
+                raise _stopped()
+            if self._children:
+                self._calls.put((future, fn, args))
+                return future
+        try:
+            future.set_result(fn(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def call(self, fn: Callable[..., T], *args: Any) -> T:
+        return self.submit(fn, *args).result()
+
+    def close(self) -> None:
+        """Does not wait for work: calls that are running or waiting fail with SlideError."""
+        with self._lock:
+            self._closed = True
+            for child in self._children:
+                child.kill()
+                self._calls.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _feed(self, slot: int) -> None:
+        while call := self._calls.get():
+            future, fn, args = call
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(self._run(slot, fn, args))
+                except Exception as error:
+                    future.set_exception(error)
+        _reap(self._children[slot])
+
+    def _run(self, slot: int, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
+        request = pickle.dumps((fn, args))
+        if self._closed or self._children[slot].poll() is not None:
+            self._replace(slot)
+        child = self._children[slot]
+        assert child.stdin and child.stdout
+        try:
+            _send(child.stdin, request)
+            reply = _receive(child.stdout)
+        except (OSError, EOFError):
+            self._replace(slot)
+            raise SlideError(
+                f"{_subject(args)} crashed the image decoder (exit status {child.returncode}). "
+                "The file is probably damaged: copy or export it again."
+            ) from None
+        error, result = pickle.loads(reply)
+        if error:
+            raise error
+        return result
+
+    def _replace(self, slot: int) -> None:
+        _reap(self._children[slot])
+        with self._lock:
+            if self._closed:
+                raise _stopped()
+            self._children[slot] = _spawn()
+
+
+def _stopped() -> SlideError:
+    return SlideError("Slide reading has stopped because Morphoscope is closing.")
+
+
+def _subject(args: tuple[Any, ...]) -> str:
+    names = (arg.name for arg in args if isinstance(arg, SlideInfo | Path))
+    return next(names, "A slide")
+
+
+def _spawn() -> subprocess.Popen[bytes]:
+    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | one_thread | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+        # Keeps a terminal's Ctrl-C away during start-up, before `serve` can ignore it.
+        start_new_session=True,
+    )
+
+
+def _reap(child: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError), child:
+        child.kill()
+
+
+def _send(pipe: IO[bytes], message: bytes) -> None:
+    pipe.write(len(message).to_bytes(8))
+    pipe.write(message)
+    pipe.flush()
+
+
+def _receive(pipe: IO[bytes]) -> bytes:
+    length = int.from_bytes(pipe.read(8))
+    message = pipe.read(length)
+    if not 0 < length == len(message):
+        raise EOFError
+    return message
+
+
+def serve() -> None:
+    """The whole life of a decoder process."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Whatever a library prints must stay out of the replies.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+
+    import cv2
+
+    import core.slides.render  # noqa: F401  (so that the first tile does not wait for it)
+
+    cv2.setNumThreads(1)
+    with suppress(BrokenPipeError):
+        while True:
+            _send(replies, _answer(requests.get()))
+    os._exit(0)
+
+
+def _listen(requests: queue.SimpleQueue[bytes]) -> None:
+    """The pipe closes however the parent ends, and this thread sees it even during a call."""
+    pipe = os.fdopen(os.dup(0), "rb")
+    with suppress(EOFError):
+        while True:
+            requests.put(_receive(pipe))
+    os._exit(0)
+
+
+def _answer(request: bytes) -> bytes:
+    try:
+        fn, args = pickle.loads(request)
+        return pickle.dumps((None, fn(*args)), protocol=5)
+    except Exception as error:
+        trace = traceback.format_exc()
+        if not isinstance(error, MorphoscopeError):
+            error.add_note(trace)
+        try:
+            reply = pickle.dumps((error, None))
+            pickle.loads(reply)
+        except Exception:
+            return pickle.dumps((RuntimeError(trace), None))
+        return reply

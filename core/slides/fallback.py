@@ -1,0 +1,169 @@
+"""Readers, through large-image, for what OpenSlide refuses or reads only in part."""
+
+import math
+import threading
+import weakref
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import large_image.config
+import numpy as np
+from cachetools import LRUCache, cached
+from large_image_source_pil import PILFileTileSource
+from large_image_source_tifffile import TifffileFileTileSource
+from numpy.typing import NDArray
+from PIL import Image
+
+from core.geometry import Box
+from core.slides.info import Level
+from core.slides.pyramid import TILE_PX, overlap, tile_box, tiles_under, true_downsample, within
+from core.slides.sources import DECODE_CACHE_BYTES, Pixels, viewable_tile
+from core.slides.tiff import is_colour
+
+# Left alone, large-image looks for memcached and redis, and sizes its cache by the machine's RAM.
+large_image.config.setConfig("cache_backend", "python")
+large_image.config.setConfig("cache_tileCache_maximum", 1)
+large_image.config.setConfig("icc_correction", False)
+
+# The usual order of fluorescence channels starts with the nuclear stain, shown in blue.
+CHANNEL_COLOURS = np.array([(0, 0, 1), (0, 1, 0), (1, 0, 0), (1, 0, 1), (1, 1, 0), (0, 1, 1)], "f4")
+
+_serials = count()
+
+
+class ImageSource:
+    """PNG and JPEG, decoded whole."""
+
+    def __init__(self, path: Path) -> None:
+        with Image.open(path) as header:
+            self._icc_profile = header.info.get("icc_profile")
+            side = max(header.size)
+        source = PILFileTileSource(str(path), maxSize=side, noCache=True)
+        image = source.getTile(0, 0, 0, pilImageAllowed=True)
+        self._rgba = np.asarray(image.convert("RGBA"))
+        image.close()
+        self.sizes = [(source.sizeX, source.sizeY)]
+        self.tile_sizes = [(TILE_PX, TILE_PX)]
+        self.held_pixels = source.sizeX * source.sizeY
+
+    def read(self, level: int, box: Box) -> Pixels:
+        return self._rgba[box.top : box.bottom, box.left : box.right]
+
+    def icc_profile(self) -> bytes | None:
+        return self._icc_profile
+
+
+class _TileSource(TifffileFileTileSource):
+    cacheName = "tilesource"
+
+    def getPixel(self, **_: Any) -> None:
+        """The constructor reads the last pixel, and would refuse a slide for one damaged tile."""
+
+
+class TiffSource:
+    """OME-TIFF and other TIFFs. Only stored levels are read: large-image's own are aliased."""
+
+    def __init__(self, path: Path) -> None:
+        self._source = source = _TileSource(str(path), noCache=True)
+        self._serial = next(_serials)
+        # large-image has no public way to close a file or to learn which levels it stores.
+        weakref.finalize(self, source._tf.close)
+        series = source._baseSeries
+        self._page = page = series.keyframe
+        self._colour = is_colour(page)
+        self._channels = min(series.sizes.get("channel", 1), len(CHANNEL_COLOURS))
+        full = page.imagewidth, page.imagelength
+        self.held_pixels = 0 if page.is_tiled else math.prod(full)
+        if not page.is_tiled:
+            # Strips span the image, so each tile would decode them all again.
+            source.tileWidth, source.tileHeight, source.levels = *full, 1
+        self._levels: list[Level] = []
+        self._pages = []
+        for stored in series.levels:
+            size = stored.keyframe.imagewidth, stored.keyframe.imagelength
+            downsample = true_downsample(full, size)
+            if downsample in [2**step for step in range(source.levels)]:
+                self._levels.append(Level(*size, source.tileWidth, source.tileHeight, downsample))
+                self._pages.append(stored.keyframe)
+        self.sizes = [(level.width, level.height) for level in self._levels]
+        self.tile_sizes = [viewable_tile(each.tilewidth, each.tilelength) for each in self._pages]
+
+    def read(self, level: int, box: Box) -> Pixels:
+        if self.held_pixels:
+            return self._whole[box.top : box.bottom, box.left : box.right]
+        rgba = np.zeros((box.height, box.width, 4), np.uint8)
+        for column, row in tiles_under(self._levels[level], box):
+            tile = tile_box(self._levels[level], column, row)
+            part = overlap(tile, box)
+            rgba[within(box, part)] = self._tile(level, column, row)[within(tile, part)]
+        for missing in self._unscanned(level, box):
+            rgba[within(box, missing)] = 0
+        return rgba
+
+    def icc_profile(self) -> bytes | None:
+        return self._page.iccprofile
+
+    @cached_property
+    def _whole(self) -> Pixels:
+        return self._to_rgba(self._samples(0, 0, 0))
+
+    @cached(
+        LRUCache(DECODE_CACHE_BYTES, getsizeof=lambda tile: tile.nbytes),
+        key=lambda self, *address: (self._serial, *address),
+        lock=threading.Lock(),
+    )
+    def _tile(self, level: int, column: int, row: int) -> Pixels:
+        return self._to_rgba(self._samples(level, column, row))
+
+    def _samples(self, level: int, column: int, row: int) -> NDArray[Any]:
+        """[row, column, sample or channel] of the first focal plane, in the file's own type."""
+        zoom = self._source.levels - 1 - round(math.log2(self._levels[level].downsample))
+        frames = [
+            self._source.getTile(column, row, zoom, numpyAllowed="always", frame=frame)
+            for frame in range(1 if self._colour else self._channels)
+        ]
+        box = tile_box(self._levels[level], column, row)
+        kept = (frame[: box.height, : box.width, : self._page.samplesperpixel] for frame in frames)
+        return np.dstack(list(kept))[..., : len(CHANNEL_COLOURS)]
+
+    def _to_rgba(self, samples: NDArray[Any]) -> Pixels:
+        if self._page.colormap is not None:
+            samples = (self._page.colormap.T >> 8).astype(np.uint8)[samples[..., 0]]
+        rgba = np.full((*samples.shape[:2], 4), 255, np.uint8)
+        # In bands, because an untiled image as floats would take several times its own size.
+        for top in range(0, len(samples), TILE_PX):
+            band = samples[top : top + TILE_PX]
+            if band.dtype != np.uint8:
+                band = np.nan_to_num(band.astype(np.float32) * (255 / self._white)).round()
+            if not self._colour and band.shape[2] > 1:
+                band = band @ CHANNEL_COLOURS[: band.shape[2]]
+            bands = 4 if self._colour and band.shape[2] > 3 and any(self._page.extrasamples) else 3
+            rgba[top : top + TILE_PX, :, :bands] = band[..., :bands].clip(0, 255)
+        return rgba
+
+    @cached_property
+    def _white(self) -> float:
+        """One value for the whole slide. A 16-bit file often holds only 12 or 14 bits."""
+        coarsest = self._levels[-1]
+        tiles = tiles_under(coarsest, Box(0, 0, coarsest.width, coarsest.height))
+        values = [
+            self._samples(len(self._levels) - 1, *tile)[::4, ::4, :3].ravel()
+            for tile in tiles[:: math.ceil(len(tiles) / 25)]
+        ]
+        bright = float(np.nanquantile(np.concatenate(values).astype(np.float32), 0.999))
+        if self._colour and bright > 1:
+            return 2.0 ** math.ceil(math.log2(bright + 1)) - 1
+        return 1.0 if self._colour or bright <= 0 else bright
+
+    def _unscanned(self, level: int, box: Box) -> Iterator[Box]:
+        """Tiles that the file leaves out, which large-image fills with black."""
+        page = self._pages[level]
+        if page.is_tiled:
+            grid = Level(*self.sizes[level], page.tilewidth, page.tilelength, 1)
+            across = math.ceil(grid.width / grid.tile_width)
+            for column, row in tiles_under(grid, box):
+                if not page.databytecounts[row * across + column]:
+                    yield overlap(tile_box(grid, column, row), box)
