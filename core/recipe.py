@@ -14,6 +14,10 @@ class TissueSettings:
     drop_pen: bool = True
     fill_holes: bool = True
     """Count small enclosed spaces, such as fat cells and lumina, as tissue."""
+    max_hole_mm2: float = 0.03
+    """The largest space that is filled: a circle about 200 µm across."""
+    min_piece_mm2: float = 0.01
+    """Smaller pieces, under about 100 µm across, are debris."""
     min_share: float = 0.5
     """The part of a patch that must be tissue."""
     method: int = 1
