@@ -6,7 +6,7 @@ import time
 import torch
 from torch.nn import functional
 
-_ENCODER_SHARE = 0.85
+_ENCODER_SHARE = 0.75
 """The part of the probe's speed that a whole encoder reaches, measured on a CPU."""
 
 

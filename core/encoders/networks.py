@@ -2,8 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +17,6 @@ from core.recipe import PATCH_PX
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
-# timm's factory takes these as orders to read files or download, not as part of a network.
-_LOADING_ARGUMENTS = {"checkpoint_path", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay"}
-
 
 @dataclass(frozen=True, slots=True)
 class Network:
@@ -33,81 +29,76 @@ class Network:
 
 def load_network(path: Path, spec: EncoderSpec | None) -> Network:
     config = read_settings(path / CONFIG)
-    if is_timm(config) or (spec and spec.architecture and not config):
-        network = _load_timm(path, config, spec)
+    if spec and spec.architecture and (is_timm(config) or not config):
+        network = _load_registered_timm(path, config, spec)
+    elif is_timm(config):
+        network = _load_timm(path)
     else:
         network = _load_transformers(path)
     if spec and spec.mean and spec.std:
-        return Network(network.module, network.features, spec.mean, spec.std)
+        return replace(network, mean=spec.mean, std=spec.std)
     return network
 
 
-def build_timm(config: dict[str, Any], spec: EncoderSpec | None) -> Any:
-    """Untrained and headless. What the saved `config` says overrides the registry."""
+def outline_timm(spec: EncoderSpec, config: dict[str, Any]) -> Any:
+    """A registered network with no head and no weights. The saved `config` overrides the registry.
+
+    It is on the meta device, as drawing a billion random weights only to replace them is slow.
+    """
     import timm
 
-    arguments = {**(spec.arguments if spec else {}), **config.get("model_args", {})}
-    arguments = {key: value for key, value in arguments.items() if key not in _LOADING_ARGUMENTS}
-    if spec and spec.swiglu:
+    arguments = spec.arguments | config.get("model_args", {}) | {"num_classes": 0}
+    if spec.swiglu:
         arguments |= {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": nn.SiLU}
-    architecture = config.get("architecture") or (spec and spec.architecture)
-    if not timm.is_model(architecture) or ":" in architecture:
-        raise ValueError(f"timm {timm.__version__} has no network called {architecture}")
-    # A tag such as `.dino` may select the input size, which the saved settings also record.
-    saved = config.get("pretrained_cfg", config)
-    sizing = {key: saved[key] for key in ("input_size", "fixed_input_size") if key in saved}
-    return timm.create_model(
-        architecture,
-        pretrained_cfg_overlay=None if spec else sizing,
-        **arguments | {"num_classes": 0},
-    )
+    # Not `create_model`, which would obey a download or a file named in someone else's config.
+    build = timm.models.model_entrypoint(spec.architecture)
+    with torch.device("meta"):
+        return build(pretrained=False, **arguments)
 
 
-def _load_timm(path: Path, config: dict[str, Any], spec: EncoderSpec | None) -> Network:
-    # Drawing a billion random weights only to replace them is slow. Only registered networks can
-    # skip it: others may compute tables on construction that no checkpoint holds.
-    with torch.device("meta") if spec else nullcontext():
-        model = build_timm(config, spec)
+def _load_registered_timm(path: Path, config: dict[str, Any], spec: EncoderSpec) -> Network:
+    model = outline_timm(spec, config)
     missing, unexpected = model.load_state_dict(_read_checkpoint(path), strict=False, assign=True)
-    heads = model.pretrained_cfg.get("classifier") or ()
-    heads = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
     _require_none(missing, "the checkpoint lacks")
-    # A weight with no place, such as a layer scale, means that the wrong network was built.
-    _require_none(
-        [key for key in unexpected if not key.startswith(heads)], "the network has no place for"
-    )
-    side_px = _timm_side_px(model)
+    # A weight with no place, such as a layer scale, means that these are another network's.
+    head = model.pretrained_cfg["classifier"] + "."
+    _require_none([key for key in unexpected if not key.startswith(head)], f"{spec.title} lacks")
 
     def features(pixels: Tensor) -> Tensor:
-        if side_px != PATCH_PX:
-            pixels = nn.functional.interpolate(pixels, side_px, mode="bicubic", antialias=True)
-        if spec and spec.with_token_mean:
-            tokens = model.forward_features(pixels).float()
-            return torch.cat([tokens[:, 0], tokens[:, model.num_prefix_tokens :].mean(1)], dim=1)
-        return _pool(model(pixels))
+        output = model.forward_features(pixels).float()
+        if spec.with_token_mean:
+            return torch.cat([output[:, 0], output[:, model.num_prefix_tokens :].mean(1)], dim=1)
+        return _pool(output)
 
     saved = model.pretrained_cfg | config.get("pretrained_cfg", config)
     return Network(model, features, saved["mean"], saved["std"])
 
 
-def _timm_side_px(model: Any) -> int:
-    """The patch is resized, never cropped, for a network that accepts one size only."""
-    if getattr(model, "dynamic_img_size", False) or not model.pretrained_cfg.get(
-        "fixed_input_size"
-    ):
-        return PATCH_PX
-    built_for = getattr(getattr(model, "patch_embed", None), "img_size", None)
-    return (built_for or model.pretrained_cfg["input_size"])[-1]
-
-
 def _read_checkpoint(path: Path) -> dict[str, Tensor]:
-    state: dict[str, Tensor] = {}
-    for file in checkpoint_files(path):
-        if file.suffix == ".safetensors":
-            state |= load_file(file)
-        elif file.suffix != ".json":
-            state |= torch.load(file, map_location="cpu", weights_only=True)
-    return state
+    file = checkpoint_files(path)[0]
+    if file.suffix == ".safetensors":
+        return load_file(file)
+    return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _load_timm(folder: Path) -> Network:
+    import timm
+
+    # The head goes afterwards: asked for `num_classes=0`, timm leaves any missing weight random.
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True)
+    if model.num_classes:
+        model.reset_classifier(0)
+    saved = model.pretrained_cfg
+    one_size = saved.get("fixed_input_size") and not getattr(model, "dynamic_img_size", False)
+    size_px = tuple(saved["input_size"][1:]) if one_size else (PATCH_PX, PATCH_PX)
+
+    def features(pixels: Tensor) -> Tensor:
+        if pixels.shape[2:] != size_px:
+            # Resized whole, since timm's own transform would crop the field of view.
+            pixels = nn.functional.interpolate(pixels, size_px, mode="bicubic", antialias=True)
+        return _pool(model(pixels))
+
+    return Network(model, features, saved["mean"], saved["std"])
 
 
 def _load_transformers(folder: Path) -> Network:

@@ -28,8 +28,8 @@ class EncoderSpec:
     hub_id: str | None = None
     origin: str | None = None
     """Where to get weights that are not on the hub."""
-    mean: list[float] | None = None
-    std: list[float] | None = None
+    mean: list[float] | None = field(default=None, hash=False)
+    std: list[float] | None = field(default=None, hash=False)
     architecture: str | None = None
     """timm's name for the network; None for a transformers model."""
     arguments: dict[str, Any] = field(default_factory=dict, hash=False)
@@ -68,7 +68,7 @@ class Source:
 
 def resolve(name: str) -> Source:
     """An existing folder wins over a hub id spelled alike, but not over a registered name."""
-    name = name.strip().removeprefix("hf-hub:")
+    name = name.removeprefix("hf-hub:")
     if name.startswith("timm:"):
         if "." not in name:
             raise EncoderError(

@@ -1,7 +1,6 @@
 """Turns patches into features."""
 
 from contextlib import nullcontext
-from pickle import UnpicklingError
 
 import numpy as np
 import torch
@@ -89,7 +88,7 @@ class Encoder:
     def _explain_loading(self, weights: Weights, error: Exception) -> str:
         if _is_out_of_memory(error):
             return self._explain_memory()
-        if isinstance(error, UnpicklingError):
+        if "weights_only" in str(error):
             cause = "the checkpoint is damaged, or holds more than plain weights"
         elif "trust_remote_code" in str(error):
             cause = "it needs Python code of its own, which is never run"

@@ -135,9 +135,9 @@ def _file_hash(file: Path, progress: Progress) -> str:
         with file.open("rb") as stream:
             while block := stream.read(16_000_000):
                 sha256.update(block)
-                progress.update(
-                    "Checking the encoder", stream.tell() // 10**6, status.st_size // 10**6
-                )
+                if stream.tell() < status.st_size:
+                    done_mb, total_mb = stream.tell() // 10**6, status.st_size // 10**6
+                    progress.update("Checking the encoder", done_mb, total_mb)
         _file_hashes[key] = sha256.hexdigest()
     return _file_hashes[key]
 
