@@ -35,8 +35,8 @@ class Canvas:
         angle = np.arctan2(blurred(across.imag, 14), blurred(across.real, 14)) / 2
         return angle + np.pi / 2 + 0.25 * self.noise(200)
 
-    def noise(self, scale_px: float, *, octaves: int = 1) -> Floats:
-        return noise(self.rng, self.layout.shape, scale_px / CELL_PX, octaves=octaves)
+    def noise(self, scale_px: float, *, octaves: int = 1, fade: float = 0.55) -> Floats:
+        return noise(self.rng, self.layout.shape, scale_px / CELL_PX, octaves=octaves, fade=fade)
 
     def at(self, field: NDArray, xy: Floats) -> NDArray:
         column, row = (xy / CELL_PX).astype(np.intp).T

@@ -9,14 +9,14 @@ Floats = NDArray[np.floating]
 Bytes = NDArray[np.uint8]
 
 
-def noise(rng: Generator, shape: tuple[int, ...], scale: float, *, octaves: int = 1) -> Floats:
-    """Unit-variance noise with hills `scale` pixels wide; each octave adds ones half that size."""
+def noise(rng: Generator, shape: tuple[int, ...], scale: float, *, octaves: int = 1, fade: float = 0.55) -> Floats:
+    """Unit-variance hills `scale` pixels wide. Each octave is half as wide, `fade` times as high."""
     height, width = shape[:2]
     total = np.zeros((height, width), np.float32)
     for octave in range(octaves):
         step = max(1.0, scale / 2**octave)
         knots = rng.standard_normal((int(height / step) + 2, int(width / step) + 2), np.float32)
-        total += 0.55**octave * cv2.resize(knots, (width, height), interpolation=cv2.INTER_CUBIC)
+        total += fade**octave * cv2.resize(knots, (width, height), interpolation=cv2.INTER_CUBIC)
     return (total - total.mean()) / total.std()
 
 

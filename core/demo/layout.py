@@ -31,23 +31,23 @@ class Tissue(IntEnum):
 
 # Ellipses as (x, y, long radius, short radius, degrees), in patches.
 _PIECES = (
-    ((17, 15, 13.2, 9.6, -14), (9, 19, 6.5, 5.5, 20), (25, 10, 7, 5.6, -25)),
-    ((38.8, 17.5, 8.2, 3.9, -62), (35.5, 22.5, 4.2, 3.2, -15)),
-    ((39, 5.8, 3.3, 2.1, 20),),
+    ((17, 15, 13.6, 10, -14), (9, 19, 6.5, 5.5, 20), (25, 10, 7, 5.8, -25), (21, 22, 6, 4.8, 0)),
+    ((38.2, 18.5, 7.6, 3.9, -66), (35.5, 23, 4.2, 3.2, -15)),
+    ((37.6, 6.8, 3.3, 2.2, 25),),
 )
 _REGIONS = (
     (Tissue.FAT, ((4, 21, 8.5, 5.2, 62), (9, 25, 6, 3, 0), (34, 24.5, 5.5, 3.6, 25))),
-    (Tissue.GLANDULAR_TUMOUR, ((17, 14.5, 8.4, 6.9, -15), (41, 13, 5.5, 5, 0))),
+    (Tissue.GLANDULAR_TUMOUR, ((17, 14, 7.6, 6.2, -15), (40.5, 14.5, 5.5, 4.4, 0))),
     (Tissue.PLEOMORPHIC_TUMOUR, ((24, 11.5, 6.2, 5.2, -45),)),
-    (Tissue.NECROSIS, ((20, 13.6, 4.3, 2.9, -25),)),
-    (Tissue.LYMPHOID, ((8.5, 9.8, 3.8, 2.5, -40), (22, 23, 3.8, 2.3, -20), (39.5, 5.8, 5, 3, 20))),
+    (Tissue.NECROSIS, ((20, 13.4, 4.6, 2.9, -25), (22, 11, 2.4, 1.7, -70))),
+    (Tissue.LYMPHOID, ((7.6, 12, 2.5, 1.9, -50), (22, 22.8, 3.4, 2.1, -15), (37.6, 6.8, 5, 3.4, 25))),
 )
 
 
 def resection(rng: Generator) -> Layout:
     """Three pieces with every type: a tumour with a necrotic core, in stroma, in fat."""
     shape = (31 * PATCH, 48 * PATCH)
-    x, y = _bent_grid(rng, shape, sway=0.42)
+    x, y = _bent_grid(rng, shape, sway=0.46)
     types = np.full(shape, Tissue.STROMA, np.int8)
     for tissue, ellipses in _REGIONS:
         types[_covered(x, y, ellipses)] = tissue
@@ -76,7 +76,7 @@ def biopsy(rng: Generator, shares: Sequence[tuple[Tissue, float]]) -> Layout:
 def _bent_grid(rng: Generator, shape: tuple[int, int], *, sway: float) -> tuple[Floats, Floats]:
     """Each cell's x and y in patches, pushed about so that plain shapes come out organic."""
     y, x = np.indices(shape, np.float32) / PATCH
-    push_x, push_y = (sway * noise(rng, shape, 4.5 * PATCH, octaves=5) for _ in range(2))
+    push_x, push_y = (sway * noise(rng, shape, 4.5 * PATCH, octaves=6, fade=0.62) for _ in range(2))
     return x + push_x, y + push_y
 
 
@@ -90,7 +90,7 @@ def _covered(x: Floats, y: Floats, ellipses: Sequence[Sequence[float]]) -> NDArr
 
 def _mounted(types: Layout, inside: NDArray[np.bool_]) -> Layout:
     """Cuts the tissue out and leaves an even margin of glass."""
-    inside = blurred(inside, 1.2) > 0.5
+    inside = blurred(inside, 0.8) > 0.5
     left, top, width, height = cv2.boundingRect(inside.astype(np.uint8))
     cut = np.where(inside, types, GLASS)[top : top + height, left : left + width]
     return np.pad(cut, MARGIN, constant_values=GLASS).astype(np.int8)

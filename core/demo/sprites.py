@@ -73,7 +73,7 @@ def _nucleus(
     """Clumped chromatin inside a darker membrane; `room` widens the picture for cytoplasm."""
     x, y = _plane(max(1.25 * long, room))
     radius = _lump(rng, x, y, long, short, rough)
-    chromatin = dark + 21 * noise(rng, x.shape, 2)
+    chromatin = dark + 27 * noise(rng, x.shape, 2)
     chromatin += 0.45 * (215 - dark) * np.exp(-(((1 - radius) * short / 1.4) ** 2))
     eosin = np.full(x.shape, 60.0)
     for _ in range(nucleoli):
@@ -88,7 +88,7 @@ def lymphocyte(rng: Generator) -> Picture:
     radius = rng.uniform(4.2, 5.8)
     if rng.random() < 0.1:
         return _nucleus(rng, 1.5 * radius, 1.25 * radius, dark=85, nucleoli=1)
-    return _nucleus(rng, radius * rng.uniform(1, 1.2), radius, dark=rng.uniform(140, 215))
+    return _nucleus(rng, radius * rng.uniform(1, 1.2), radius, dark=rng.uniform(115, 205))
 
 
 def spindle(rng: Generator) -> Picture:
@@ -98,21 +98,21 @@ def spindle(rng: Generator) -> Picture:
 
 def columnar(rng: Generator) -> Picture:
     long, short = rng.uniform(7, 11.5), rng.uniform(4, 5.8)
-    return _nucleus(rng, long, short, dark=rng.uniform(95, 165), nucleoli=int(rng.integers(2)))
+    return _nucleus(rng, long, short, dark=rng.uniform(70, 150), nucleoli=int(rng.integers(2)))
 
 
 def pleomorphic(rng: Generator) -> Picture:
     """A large cell whose nucleus is mostly open with plain nucleoli, and sometimes smudged."""
-    short = min(7 + rng.gamma(2, 1.7), 19)
+    short = min(7 + rng.gamma(2, 1.5), 17)
     long = short * rng.uniform(1.05, 1.55)
-    dark = rng.uniform(150, 195) if rng.random() < 0.2 else rng.uniform(70, 125)
+    dark = rng.uniform(150, 195) if rng.random() < 0.14 else rng.uniform(55, 115)
     nucleoli = int(rng.integers(1, 3))
     room = 1.25 * (long + 8)
     nucleus, cover = _nucleus(rng, long, short, dark=dark, rough=0.06, nucleoli=nucleoli, room=room)
     x, y = _plane(room)
     radius = _lump(rng, x, y, long + 8, short + 7, 0.06)
-    body = rng.uniform(0.8, 1.2) + 0.1 * noise(rng, x.shape, 5) - 0.3 * radius**8
-    cytoplasm = _amounts(36 * body, 88 * body, 0).clip(14) * (1, 1, 0)
+    body = rng.uniform(0.8, 1.2) + 0.1 * noise(rng, x.shape, 5) - 0.45 * radius**8
+    cytoplasm = _amounts(27 * body, 90 * body, 0).clip(14) * (1, 1, 0)
     return cytoplasm + cover[..., None] * (nucleus - cytoplasm), 1.0 * (radius < 1)
 
 
@@ -122,7 +122,7 @@ def ghost(rng: Generator) -> Picture:
     x, y = _plane(2 * short)
     radius = _lump(rng, x, y, short * rng.uniform(1, 1.6), short, 0.12)
     eosin = rng.uniform(60, 125) + 20 * noise(rng, x.shape, 2.5)
-    return _amounts(0.11 * eosin, eosin, 0.13 * eosin), 1.0 * (radius < 1)
+    return _amounts(0.17 * eosin, 0.85 * eosin, 0.12 * eosin), 1.0 * (radius < 1)
 
 
 def debris(rng: Generator) -> Picture:
@@ -139,15 +139,15 @@ def red_cell(rng: Generator) -> Picture:
 
 def collagen(rng: Generator) -> Picture:
     """A crimped, tapering bundle of fibrils, often with a cleft along one side."""
-    long, short = rng.uniform(45, 85), rng.uniform(4, 12)
+    long, short = rng.uniform(45, 85), rng.uniform(4, 14)
     x, y = _plane(long)
-    for amplitude, period in ((rng.uniform(1, 3), rng.uniform(30, 52)), (rng.uniform(2, 7), 150)):
+    for amplitude, period in ((rng.uniform(0, 3), rng.uniform(30, 52)), (rng.uniform(2, 7), 150)):
         y = y + amplitude * np.sin(2 * np.pi * x / period + rng.uniform(0, 7))
     width = short * np.maximum(1 - (x / long) ** 2, 1e-3)
     fibrils = np.interp(y, np.arange(-16, 16, 1.7), rng.standard_normal(19))
-    eosin = rng.uniform(62, 118) * (1 + 0.2 * fibrils + 0.1 * noise(rng, x.shape, 14))
+    eosin = rng.uniform(55, 118) * (1 + 0.2 * fibrils + 0.1 * noise(rng, x.shape, 14))
     eosin *= 1 - rng.uniform(0.2, 0.95) * np.clip((y - width + 3.5) / 1.5, 0, 1)
-    return _amounts(0.07 * eosin, eosin, 0), 1.0 * (np.abs(y) < width) * (np.abs(x) < long)
+    return _amounts(0.09 * eosin, eosin, 0), 1.0 * (np.abs(y) < width) * (np.abs(x) < long)
 
 
 _VARIANTS: dict[Painter, int] = {pleomorphic: 96, red_cell: 12}

@@ -6,7 +6,7 @@ from numpy.random import Generator
 
 from core.demo.fields import Bytes, Floats
 
-HAEMATOXYLIN_EOSIN_BLOOD = np.array([[0.66, 0.80, 0.33], [0.07, 0.60, 0.27], [0.08, 0.85, 0.68]])
+HAEMATOXYLIN_EOSIN_BLOOD = np.array([[0.54, 0.70, 0.29], [0.09, 0.57, 0.26], [0.13, 0.80, 0.58]])
 """Natural-log absorbance of red, green and blue by an amount of 100 of each."""
 
 GLASS_RGB = (244, 243, 246)

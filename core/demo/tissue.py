@@ -36,6 +36,7 @@ def draw_tissue(layout: Layout, rng: Generator) -> Bytes:
     _lymphoid(canvas, layout == Tissue.LYMPHOID)
     _pleomorphic_sheet(canvas, layout == Tissue.PLEOMORPHIC_TUMOUR)
     _glands(canvas, layout == Tissue.GLANDULAR_TUMOUR)
+    _fibres(canvas, 0.6 * ((layout != GLASS) & (blurred(layout == GLASS, 1) > 0.2)), spacing=36)
     _vessels(canvas)
     _tears(canvas)
     _mottle(canvas)
@@ -50,8 +51,9 @@ def _fibres(canvas: Canvas, chance: NDArray, *, spacing: float) -> None:
 
 def _stroma(canvas: Canvas, region: Region) -> None:
     _fibres(canvas, region * (0.85 + 0.2 * canvas.noise(180)), spacing=23)
-    inflamed = 0.04 * np.exp(canvas.noise(260, octaves=2))
-    canvas.stamp(sprites.lymphocyte, canvas.points(region * inflamed, 26))
+    spill = blurred(canvas.layout == Tissue.LYMPHOID, 6) + 0.12 * blurred(~region, 8)
+    inflamed = (0.012 + 0.9 * spill**1.5) * np.exp(0.8 * canvas.noise(200, octaves=2))
+    canvas.stamp(sprites.lymphocyte, canvas.points(region * inflamed, 17))
 
 
 def _necrosis(canvas: Canvas, region: Region) -> None:
@@ -64,16 +66,18 @@ def _necrosis(canvas: Canvas, region: Region) -> None:
 
 
 def _lymphoid(canvas: Canvas, region: Region) -> None:
-    canvas.flood(region, (30, 48, 0))
-    crowding = blurred(region, 1.5) * (0.95 + 0.08 * canvas.noise(170, octaves=2))
-    canvas.stamp(sprites.lymphocyte, canvas.points(crowding, 11.5, jitter=0.33))
+    canvas.flood(region, (22, 52, 0))
+    crowding = blurred(region, 2) * (0.93 + 0.1 * canvas.noise(220, octaves=3))
+    crowding *= canvas.layout != GLASS
+    canvas.stamp(sprites.lymphocyte, canvas.points(crowding, 12, jitter=0.33))
 
 
 def _pleomorphic_sheet(canvas: Canvas, region: Region) -> None:
-    canvas.flood(region, (26, 72, 0))
-    _fibres(canvas, 0.5 * region, spacing=60)
+    canvas.flood(region, (14, 50, 0))
+    _fibres(canvas, region, spacing=45)
     canvas.stamp(sprites.lymphocyte, canvas.points(region, 60))
-    xy = canvas.points(region * (0.95 + 0.12 * canvas.noise(130)), 31, jitter=0.3)
+    between_septa = np.abs(canvas.noise(170)) > 0.13
+    xy = canvas.points(region & between_septa, 31, jitter=0.27)
     canvas.stamp(sprites.pleomorphic, xy, canvas.at(canvas.flow, xy) + canvas.rng.random(len(xy)))
 
 
@@ -92,7 +96,7 @@ def _packed(
             outline = along(polygon, corners)
             where = (outline / CELL_PX).astype(np.float32)
             outline += cv2.remap(push, where[None], None, cv2.INTER_LINEAR)[0]  # type: ignore[call-overload]
-            yield _inset(rounded(outline, 1), gap / 2)
+            yield _inset(rounded(outline, 2), gap / 2)
 
 
 def _inset(outline: Floats, depth: float | Floats) -> Floats:
@@ -104,9 +108,9 @@ def _inset(outline: Floats, depth: float | Floats) -> Floats:
 def _fat(canvas: Canvas, region: Region) -> None:
     canvas.flood(region, (12, 92, 0))
     canvas.stamp(sprites.red_cell, canvas.points(region, 34))
-    for outline in _packed(canvas, region, spacing=66, gap=2, bend=3, corners=26):
-        canvas.trace(outline, (14, canvas.rng.uniform(65, 110), 0), 5)
-        canvas.fill(_inset(outline, 1), (1, canvas.rng.uniform(3, 7), 0))
+    for outline in _packed(canvas, region, spacing=64, gap=1, bend=4, corners=26):
+        canvas.trace(outline, (14, canvas.rng.uniform(60, 115), 0), 5)
+        canvas.fill(_inset(outline, canvas.rng.normal(0.9, 0.7, len(outline))), (1, canvas.rng.uniform(3, 7), 0))
         if canvas.rng.random() < 0.4:
             canvas.stamp(sprites.spindle, outline[:1], headings(outline)[:1])
 
@@ -115,16 +119,16 @@ def _glands(canvas: Canvas, region: Region) -> None:
     rng = canvas.rng
     _fibres(canvas, region, spacing=36)
     nuclei, angles = [], []
-    for packed in _packed(canvas, region, spacing=98, gap=9, bend=13, corners=30):
-        outline = rounded(packed, 1)
+    for packed in _packed(canvas, region, spacing=104, gap=11, bend=15, corners=30):
+        outline = rounded(packed, 2)
         tone = rng.uniform(0.85, 1.15)
-        canvas.fill(outline, (44 * tone, 74 * tone, 0))
-        depth = rng.uniform(27, 36) + rng.normal(0, 2.5, len(outline))
+        canvas.fill(outline, (34 * tone, 72 * tone, 0))
+        depth = rng.uniform(30, 42) + rng.normal(0, 2.5, len(outline))
         lumen = rounded(_inset(outline, depth), 1)
-        canvas.fill(_inset(outline, depth - 9), (27 * tone, 90 * tone, 0))
-        canvas.fill(lumen, (3, rng.uniform(3, 22), 0))
+        canvas.fill(_inset(outline, depth - 9), (22 * tone, 88 * tone, 0))
+        canvas.fill(lumen, (3, rng.uniform(3, 30), 0))
         perimeter = cv2.arcLength(outline.astype(np.float32), True)
-        for row_depth, apart in ((17, 24), (9, 11.5)):
+        for row_depth, apart in ((19, 38), (10, 13)):
             row = along(_inset(outline, row_depth), int(perimeter / apart) + 3)
             nuclei.append(row + rng.normal(0, 1.7, row.shape))
             angles.append(headings(row) + rng.normal(np.pi / 2, 0.2, len(row)))
@@ -138,7 +142,9 @@ def _vessels(canvas: Canvas) -> None:
     for centre in canvas.points(0.5 * (blurred(cellular, 2) > 0.97), 330):
         _vessel(canvas, centre, canvas.rng.uniform(6, 11))
     for centre in canvas.points(stroma * (0.5 + 0.3 * canvas.noise(700)), 230):
-        _vessel(canvas, centre, min(7 + canvas.rng.exponential(9), 40))
+        _vessel(canvas, centre, min(8 + canvas.rng.exponential(9), 34))
+    for centre in canvas.points(0.7 * (blurred(stroma, 5) > 0.95), 800):
+        _vessel(canvas, centre, canvas.rng.uniform(30, 48))
 
 
 def _vessel(canvas: Canvas, centre: Floats, radius: float) -> None:
@@ -165,7 +171,7 @@ def _tears(canvas: Canvas) -> None:
     """Thin splits that open along the grain when a section is cut."""
     rng = canvas.rng
     brittle = np.isin(canvas.layout, (Tissue.STROMA, Tissue.NECROSIS))
-    for centre in canvas.points(0.25 * brittle + 0.2 * (canvas.layout != GLASS), 520):
+    for centre in canvas.points(0.55 * brittle + 0.08 * (canvas.layout != GLASS), 420):
         steps = int(rng.uniform(18, 65))
         direction = canvas.at(canvas.flow, centre[None])[0]
         spine = np.column_stack([7.0 * np.arange(steps), rng.normal(0, 2.6, steps).cumsum()])
@@ -180,7 +186,7 @@ def _mottle(canvas: Canvas) -> None:
     span = (2 * _BLOCK_PX, 2 * _BLOCK_PX)
     texture = 0.075 * noise(canvas.rng, span, 2) + 0.05 * noise(canvas.rng, span, 6)
     grain = np.dstack([128 * (1 + texture)] * 3).astype(np.uint8)
-    thickness = 1 + 0.06 * canvas.noise(600, octaves=4)
+    thickness = 1 + 0.075 * canvas.noise(500, octaves=5, fade=0.8)
     drift = np.dstack([thickness + 0.05 * canvas.noise(800, octaves=3) for _ in range(3)])
     coarse = (128 * drift).astype(np.uint8)
     for top in range(0, canvas.size[1], _BLOCK_PX):
