@@ -76,7 +76,7 @@ class Encoder:
     @torch.inference_mode()
     def _encode_batch(self, batch: NDArray[np.uint8]) -> NDArray[np.float32]:
         # Bytes travel to the device, a quarter of the size of floats. torch wants them writable.
-        pixels = torch.from_numpy(np.require(batch, requirements="CW")).to(self._device)
+        pixels = torch.from_numpy(np.require(batch, requirements=["C", "W"])).to(self._device)
         pixels = pixels.permute(0, 3, 1, 2).contiguous().float().sub_(self._mean).div_(self._std)
         with (
             torch.autocast("cuda", torch.float16) if self.precision == "float16" else nullcontext()
