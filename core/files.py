@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from core.errors import MorphoscopeError
+
 
 def digest(*parts: object) -> str:
     """A short stable key for JSON values."""
@@ -26,3 +28,11 @@ def publishing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def require_format(path: Path, *, found: int, known: int) -> None:
+    if found > known:
+        raise MorphoscopeError(
+            f"{path} was written by a newer Morphoscope (format {found}; this one reads {known}). "
+            "Upgrade Morphoscope to open it."
+        )

@@ -1,0 +1,49 @@
+// Requests to the server. Addresses are relative, so they work under any path.
+
+export class ApiError extends Error {
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export function address(path, query = {}) {
+  const given = Object.entries(query).filter(([, value]) => value != null);
+  return given.length ? `${path}?${new URLSearchParams(given)}` : path;
+}
+
+export async function request(path, query, options) {
+  const response = await fetch(address(path, query), options).catch(() => {
+    throw new ApiError("Morphoscope is not answering. Start it again, and open its new link.", 0);
+  });
+  if (response.ok) return response;
+  const { error } = await response.json().catch(() => ({}));
+  throw new ApiError(error ?? "The server met an error. Its terminal has more.", response.status);
+}
+
+export const get = async (path, query) => (await request(path, query)).json();
+
+export const send = async (path, query, method = "POST") =>
+  (await request(path, query, { method, keepalive: true })).json();
+
+export const thumbnailUrl = (slide) => `api/slides/${slide.id}/thumbnail.jpg?v=${slide.version}`;
+
+export const patchUrl = (slide, x, y, side) =>
+  `api/slides/${slide.id}/patches/${[x, y, x + side, y + side]}.jpg?v=${slide.version}`;
+
+const ARRAY_TYPES = { I16: Int16Array, I32: Int32Array, F32: Float32Array };
+
+/** A safetensors file: its named arrays, and its summary. */
+export async function getArrays(path, query) {
+  const bytes = await (await request(path, query)).arrayBuffer();
+  const start = 8 + new DataView(bytes).getUint32(0, true);
+  const header = JSON.parse(new TextDecoder().decode(bytes.slice(8, start)));
+  const { __metadata__: metadata, ...entries } = header;
+  const arrays = { summary: JSON.parse(metadata.summary) };
+  for (const [name, { dtype, data_offsets: offsets }] of Object.entries(entries)) {
+    arrays[name] = new ARRAY_TYPES[dtype](bytes.slice(start + offsets[0], start + offsets[1]));
+  }
+  return arrays;
+}
+
+export const pause = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));

@@ -1,0 +1,83 @@
+// The left panel: which slide, which overlay, and how it is drawn.
+
+import { address } from "../api.mjs";
+import { button, byId, fill, h, openDialog, redraw } from "../dom.mjs";
+import { count, percent, stainOf } from "../format.mjs";
+import { go } from "../route.mjs";
+import { onStudy } from "../study.mjs";
+import { orderedSlides } from "../worklist/order.mjs";
+import { LAYERS } from "./layers.mjs";
+import { change, onScene, scene } from "./scene.mjs";
+
+const placeInList = () => orderedSlides().findIndex((slide) => slide.id === scene.slide.id);
+
+export function stepSlide(by) {
+  const slide = orderedSlides()[placeInList() + by];
+  if (slide) go(address("viewer", { slide: slide.id }));
+}
+
+export const chooseLayer = (layer) => change({ layer, hidden: false });
+
+function slideCard() {
+  const { slide, tissue } = scene;
+  const [place, total] = [placeInList(), orderedSlides().length];
+  const facts = [
+    stainOf(slide),
+    slide.mpp ? `${slide.mpp.toFixed(2)} µm/px` : "pixel size unknown",
+    tissue && `${+tissue.area_mm2.toPrecision(tissue.area_mm2 < 100 ? 2 : 3)} mm²`,
+  ];
+  const step = (label, by, disabled) =>
+    Object.assign(button(label, () => stepSlide(by)), { disabled });
+  redraw(byId("slide-card"), [slide.id, slide.name, slide.patient, facts, place, total], () => [
+    h(
+      "div.spread",
+      {},
+      h("h2", {}, place < 0 ? "Slide" : `Slide ${count(place + 1)} of ${count(total)}`),
+      button("Details", () => openDialog("details", { slide: slide.id }), "link"),
+    ),
+    h("h1", {}, slide.name),
+    slide.patient && h("div", {}, `Patient ${slide.patient}`),
+    h("div.quiet", {}, facts.filter(Boolean).join(" · ")),
+    h("div.actions", {}, step("‹ Previous", -1, place <= 0), step("Next ›", 1, place >= total - 1)),
+  ]);
+}
+
+function layerList() {
+  redraw(byId("layers"), [scene.layer, scene.hidden], () =>
+    Object.entries(LAYERS).map(([name, { title, key }]) => {
+      const ariaPressed = name === scene.layer;
+      const label = ariaPressed && scene.hidden ? `${title} (hidden: C)` : title;
+      const onclick = () => chooseLayer(name);
+      return h("button.row-button", { ariaPressed, onclick }, label, h("kbd", {}, key));
+    }),
+  );
+}
+
+function toggle(name, label, title) {
+  const onchange = ({ target }) => change({ [name]: target.checked });
+  const box = h("input.form-check-input", { type: "checkbox", checked: scene[name], onchange });
+  return h("label.toggle", { title }, box, label);
+}
+
+export function startControls(showKeys) {
+  const oninput = ({ target }) => change({ opacity: target.value / 100, hidden: false });
+  const [slider, reading] = [h("input", { type: "range", oninput }), h("span.quiet")];
+  const icc = toggle("icc", "Scanner's colour profile", "For display only; results do not change");
+  fill(
+    byId("opacity"),
+    h("label.slider", {}, h("span.spread", {}, "Opacity", reading), slider),
+    toggle("fade", "Fade when zoomed in", "From about 5×, outlines take over so that cells show"),
+  );
+  const keys = h("button.row-button.quiet", { onclick: showKeys }, "Keys", h("kbd", {}, "?"));
+  fill(byId("display-options"), icc, keys);
+  const draw = () => {
+    if (!scene.slide) return;
+    slideCard();
+    layerList();
+    slider.value = 100 * scene.opacity;
+    reading.textContent = percent(scene.opacity);
+    icc.hidden = !scene.slide.has_icc;
+  };
+  onScene(draw);
+  onStudy(draw);
+}

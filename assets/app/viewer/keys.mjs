@@ -1,0 +1,59 @@
+// The viewer's keys, and the list of them.
+
+import { button, h } from "../dom.mjs";
+import { page } from "../route.mjs";
+import { chooseLayer, stepSlide } from "./controls.mjs";
+import { presets, rotateBy } from "./instruments.mjs";
+import { LAYERS } from "./layers.mjs";
+import { change, scene } from "./scene.mjs";
+
+const ARROWS = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrowdown: [0, 1] };
+
+function bindings(stage, showKeys) {
+  const pan = (key, { shiftKey }) => stage.nudge(...ARROWS[key].map((d) => d * (shiftKey ? 0.8 : 0.15)));
+  const zoom = (key) => stage.setView({ scale: stage.view(false).scale * (key === "-" ? 1 / 1.5 : 1.5) });
+  return [
+    ["Arrows", "Pan; with Shift, by a whole field", Object.keys(ARROWS), pan],
+    ["+ −", "Zoom", ["+", "=", "-"], zoom],
+    ["0", "Whole slide", ["0"], () => stage.fit()],
+    ["1–6", "1×, 2×, 5×, 10×, 20×, 40×", [..."123456"], (key) => stage.setView({ scale: presets()[key - 1][1] })],
+    ["R", "Turn by 90°; with Shift, back", ["r"], (_, { shiftKey }) => rotateBy(stage, shiftKey ? -90 : 90)],
+    ["C", "Hide or show the overlay", ["c"], () => change({ hidden: !scene.hidden })],
+    ...Object.entries(LAYERS).map(([name, { title, key }]) => {
+      return [key, `Overlay: ${title}`, [key.toLowerCase()], () => chooseLayer(name)];
+    }),
+    ["Esc", "Show all prototypes", ["escape"], () => change({ isolated: null, marked: null })],
+    ["N", "Next slide", ["n", "pagedown"], () => stepSlide(1)],
+    ["B", "Previous slide", ["b", "pageup"], () => stepSlide(-1)],
+    ["?", "This list", ["?"], showKeys],
+  ];
+}
+
+function isTyping({ target, key }) {
+  if (target.matches("input[type=range]")) return key.startsWith("Arrow");
+  return target.matches("input:not([type=checkbox]), textarea, select");
+}
+
+/** Returns the function that shows the list. */
+export function startKeys(stage) {
+  const list = h("dialog.keys", { ariaLabel: "Keys" });
+  const showKeys = () => list.showModal();
+  const all = bindings(stage, showKeys);
+  list.append(
+    h("div.spread", {}, h("h2", {}, "Keys"), button("Close", () => list.close())),
+    h("dl", {}, all.map(([label, meaning]) => [h("dt", {}, h("kbd", {}, label)), h("dd", {}, meaning)])),
+    h("p.quiet", {}, "Drag to pan. The wheel zooms at the cursor. Click a patch to see others like it."),
+  );
+  document.body.append(list);
+  addEventListener("keydown", (event) => {
+    const busy = isTyping(event) || document.querySelector(".modal, dialog[open]");
+    if (busy || page() !== "viewer" || !stage.slide) return;
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const key = event.key.toLowerCase();
+    const action = all.find(([, , keys]) => keys.includes(key))?.[3];
+    if (!action) return;
+    event.preventDefault();
+    action(key, event);
+  });
+  return showKeys;
+}

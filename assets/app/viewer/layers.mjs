@@ -1,0 +1,93 @@
+// The overlays. All are drawn from arrays that the page already holds.
+
+import { h, swatch } from "../dom.mjs";
+import { percent } from "../format.mjs";
+import { packColour } from "./cells.mjs";
+import { scene } from "./scene.mjs";
+
+const PENDING = -1;
+const UNREADABLE = -2;
+// From this many screen pixels a patch shows its cells, which colour would hide.
+const FADE_PX = [70, 200];
+const FADED = 0.2;
+
+let cached = [];
+
+function picture(colourOf, ...inputs) {
+  if (inputs.some((input, place) => input !== cached[place + 1])) {
+    cached = [scene.map.cells.picture(colourOf), ...inputs];
+  }
+  return cached[0];
+}
+
+const prototypes = {
+  title: "Prototypes",
+  key: "P",
+  ready: () => scene.map,
+  fill(context, stage) {
+    const { map, model, isolated } = scene;
+    const colours = model.prototypes.map(({ colour }, index) =>
+      isolated == null || isolated === index ? packColour(colour) : 0,
+    );
+    const colourOf = (patch) => colours[map.prototype[patch]] ?? 0;
+    map.cells.fill(context, stage, picture(colourOf, this, map, isolated, colours.join()));
+  },
+  outline(context, stage) {
+    const { map, model, isolated } = scene;
+    map.cells.outline(context, stage, (patch) => {
+      const index = map.prototype[patch];
+      return isolated == null || isolated === index ? model.prototypes[index]?.colour : null;
+    });
+  },
+};
+
+const tissue = {
+  title: "Tissue",
+  key: "T",
+  ready: () => scene.tissue,
+  fill(context) {
+    const { image, left, top, downsample } = scene.tissue;
+    context.imageSmoothingEnabled = false;
+    context.drawImage(image, left, top, image.width * downsample, image.height * downsample);
+  },
+};
+
+export const LAYERS = { none: { title: "None", key: "O", ready: () => false }, tissue, prototypes };
+
+export function paintLayer(context, stage) {
+  const layer = LAYERS[scene.layer];
+  if (scene.hidden || !layer.ready()) return stage.setGrey(0);
+  const patchPx = (scene.map?.cells.side ?? 112 / scene.slide.mpp) * stage.view().scale;
+  const zoomed = Math.min(1, Math.max(0, (patchPx - FADE_PX[0]) / (FADE_PX[1] - FADE_PX[0])));
+  const faded = scene.fade ? zoomed : 0;
+  stage.setGrey(Math.min(1, 2 * scene.opacity) * (1 - faded));
+  context.save();
+  context.globalAlpha = scene.opacity * (1 - faded * (1 - FADED));
+  layer.fill(context, stage);
+  context.restore();
+  layer.outline?.(context, stage);
+}
+
+export function paintMark(context, stage) {
+  if (!scene.marked || !scene.map) return;
+  const { side } = scene.map.cells;
+  for (const [colour, width] of [["#000", 5], ["#fff", 2.5]]) {
+    context.strokeStyle = colour;
+    context.lineWidth = width / stage.view().scale;
+    context.strokeRect(scene.marked.x, scene.marked.y, side, side);
+  }
+}
+
+/** What the tooltip says about a patch. */
+export function describePatch(patch) {
+  const { map, model } = scene;
+  const index = map.prototype[patch];
+  if (index === PENDING) return "Not analysed yet";
+  if (index === UNREADABLE) return "Damaged in the file, and left out";
+  const { name, colour } = model.prototypes[index];
+  const { x, y } = map.cells.corner(patch);
+  return [
+    h("b", {}, swatch(colour), name),
+    h("div.quiet", {}, `${percent(map.summary.shares[index])} of the tissue · patch at ${x}, ${y}`),
+  ];
+}

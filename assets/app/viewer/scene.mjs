@@ -1,0 +1,32 @@
+// Everything that the viewer shows. Each part of the page is drawn from this, and changes it.
+
+export const scene = {
+  slide: null,
+  model: null,
+  /** Per-patch arrays, their summary, and `cells`. */
+  map: null,
+  tissue: null,
+  job: null,
+  /** Why part of the slide, or its analysis, could not be fetched. */
+  problem: null,
+
+  layer: "prototypes",
+  hidden: false,
+  opacity: 0.55,
+  fade: true,
+  icc: true,
+  /** The prototype that is shown alone, and the one whose examples are shown. */
+  isolated: null,
+  selected: null,
+  /** The level-0 corner of the outlined patch. */
+  marked: null,
+};
+
+const listeners = [];
+
+export const onScene = (listener) => listeners.push(listener);
+
+export function change(changes) {
+  Object.assign(scene, changes);
+  listeners.forEach((listener) => listener(changes));
+}

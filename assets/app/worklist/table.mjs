@@ -1,0 +1,108 @@
+// The worklist's table. Only the rows in sight exist, so that thousands of slides stay quick.
+
+import { address, thumbnailUrl } from "../api.mjs";
+import { button, h, openDialog, redraw } from "../dom.mjs";
+import { counted, percent, stainOf } from "../format.mjs";
+import { isOpen, progressBar } from "../jobs.mjs";
+import { go } from "../route.mjs";
+import { study } from "../study.mjs";
+import { choice, orderedSlides } from "./order.mjs";
+
+const ROW_PX = 68;
+const SPARE_ROWS = 6;
+
+const details = (slide) => openDialog("details", { slide: slide.id });
+
+function mix({ summary }) {
+  if (!summary || !study.model) return null;
+  const parts = study.model.prototypes.map(({ name, colour }, index) => {
+    const share = summary.shares[index];
+    const style = { flexGrow: share, background: colour };
+    return h("span", { style, title: `${name}: ${percent(share)}` });
+  });
+  return h("div.mix", {}, parts);
+}
+
+function state(slide) {
+  const { summary, job } = slide;
+  const warnings = [...slide.warnings, ...(summary?.warnings ?? [])];
+  const flag = warnings.length > 0 && h("span.tag.warning", { title: warnings.join("\n") }, "Check");
+  if (!slide.is_he) return h("span.quiet", {}, "View only");
+  if (!slide.mpp) return button("Enter pixel size", () => details(slide), "attention");
+  if (summary) return [counted(summary.patches, "patch", "patches"), " ", flag];
+  if (job?.state === "running") return progressBar(job.done, job.total);
+  if (job?.state === "failed") {
+    const label = job.error_kind === "NoTissue" ? "No tissue" : "Failed";
+    return h("span.tag.bad", { title: job.error }, label);
+  }
+  const paused = job?.total ? `Paused at ${percent(job.done / job.total)}` : "Not analysed";
+  return [h("span.quiet", {}, job && isOpen(job) && job.wanted ? "Waiting" : paused), " ", flag];
+}
+
+const COLUMNS = [
+  { title: "Slide", sort: "name" },
+  { title: "Patient", sort: "patient", cell: (slide) => slide.patient },
+  { title: "Stain", sort: "stain", cell: stainOf },
+  { title: "µm/px", sort: "mpp", cell: (slide) => slide.mpp?.toPrecision(3) ?? "Unknown" },
+  { title: "Prototype mix", cell: mix },
+  { title: "Analysis", sort: "patches", cell: state },
+  { title: "Details", cell: (slide) => button("Edit", () => details(slide), "subtle") },
+];
+
+function newRow(slide) {
+  const href = address("viewer", { slide: slide.id });
+  const picture = h("img", { src: thumbnailUrl(slide), alt: "", loading: "lazy" });
+  const onclick = (event) => event.target.closest("a, button") || go(href);
+  const link = h("a", { href, title: slide.name }, picture, h("span", {}, slide.name));
+  return h("tr", { onclick }, h("td", {}, link), COLUMNS.slice(1).map(() => h("td")));
+}
+
+export function createTable(host) {
+  const head = h("tr");
+  const body = h("tbody");
+  const [above, below] = [h("tr.spacer", { ariaHidden: true }), h("tr.spacer", { ariaHidden: true })];
+  const table = h("table.worklist", {}, h("thead", {}, head), body);
+  let rows = new Map();
+
+  function sortButton(sort, properties, content) {
+    const onclick = () => {
+      const descending = choice.sort === sort ? !choice.descending : typeof sort === "number";
+      Object.assign(choice, { sort, descending });
+      draw();
+    };
+    const arrow = choice.sort === sort && (choice.descending ? "↓" : "↑");
+    return h("button", { onclick, ...properties }, content, arrow);
+  }
+
+  function heading({ title, sort, cell }) {
+    if (sort) return h("th", {}, sortButton(sort, {}, `${title} `));
+    const keys = (cell === mix ? (study.model?.prototypes ?? []) : []).map(({ name, colour }, i) =>
+      sortButton(i, { className: "swatch", title: `Sort by ${name}`, style: { background: colour } }),
+    );
+    return h("th", {}, title, keys);
+  }
+
+  function draw() {
+    redraw(head, [choice, study.model], () => COLUMNS.map(heading));
+    const slides = orderedSlides();
+    const first = Math.max(0, Math.floor(host.scrollTop / ROW_PX) - SPARE_ROWS);
+    const shown = slides.slice(first, first + Math.ceil(innerHeight / ROW_PX) + 2 * SPARE_ROWS);
+    above.style.height = `${Math.min(first, slides.length) * ROW_PX}px`;
+    below.style.height = `${Math.max(0, slides.length - first - shown.length) * ROW_PX}px`;
+    const kept = new Map();
+    for (const slide of shown) {
+      const key = [slide.id, slide.name, slide.version].join();
+      const row = rows.get(key) ?? newRow(slide);
+      kept.set(key, row);
+      COLUMNS.forEach(({ cell }, place) => {
+        const moving = cell === state && slide.job;
+        if (cell) redraw(row.children[place], [{ ...slide, job: moving }, study.model], () => cell(slide));
+      });
+    }
+    rows = kept;
+    redraw(body, [...rows.keys()], () => [above, ...rows.values(), below]);
+  }
+
+  host.onscroll = draw;
+  return { table, draw };
+}

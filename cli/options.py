@@ -1,0 +1,42 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+STUDY = Path("study")
+MODELS = Path("cached_models")
+
+StudyFolder = Annotated[
+    Path, Option("--study", envvar="MORPHOSCOPE_STUDY", help="The study's folder.")
+]
+ModelsFolder = Annotated[
+    Path, Option("--models", envvar="MORPHOSCOPE_MODELS", help="The folder that holds models.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
+ModelName = Annotated[
+    str, Argument(metavar="MODEL", help="A model's name; NAME@2 is its second revision.")
+]
+SlideNames = Annotated[
+    list[str] | None,
+    Argument(metavar="[SLIDE]...", help="Names or ids. Without any: every H&E slide."),
+]
+EncoderName = Annotated[
+    str | None,
+    Option(
+        "--encoder",
+        help="A name from `morphoscope encoders`, a timm or transformers id, or a local folder. "
+        "Default: the one that the study has features from, else the best for this machine.",
+    ),
+]
+PatchMicrons = Annotated[
+    float | None, Option("--patch-um", help="A patch's side in µm. Default: 112.")
+]
+KeepPen = Annotated[bool, Option("--keep-pen", help="Do not remove what looks like pen marks.")]
+SkipHoles = Annotated[
+    bool, Option("--skip-holes", help="Do not count fat cells and small lumina as tissue.")
+]
+Mpp = Annotated[
+    float | None, Option("--mpp", help="Microns per pixel, in place of what the files say.")
+]

@@ -1,0 +1,96 @@
+"""Results go to standard output; progress and complaints go to standard error."""
+
+import json
+import time
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import typer
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Column, Table
+
+from core.progress import Progress
+
+LOG_EVERY_S = 10
+
+_out = Console(markup=False, emoji=False, highlight=False)
+_err = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    _err.print(message)
+
+
+def complain(message: str) -> None:
+    _err.print(message, style="red")
+
+
+def show(document: object, as_json: bool, headings: Sequence[str], rows: Iterable[Sequence]) -> None:
+    if as_json:
+        print(json.dumps(document, indent=2, allow_nan=False))
+        return
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None)
+    for row in rows:
+        table.add_row(*("–" if value is None else str(value) for value in row))
+    if not _out.is_terminal:
+        _out.width = 10_000
+    if table.row_count:
+        _out.print(table)
+
+
+def finish(failures: Sequence[str]) -> None:
+    """Ends with status 1 if anything failed."""
+    for failure in failures:
+        complain(failure)
+    if failures:
+        raise typer.Exit(1)
+
+
+class TerminalProgress(Progress):
+    """A bar in a terminal, and a line now and then in a log file."""
+
+    def __init__(self) -> None:
+        self.subject = ""
+        self._bars = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TextColumn("{task.fields[count]}"),
+            bars.TimeRemainingColumn(),
+            console=_err,
+            transient=True,
+            redirect_stdout=False,
+            disable=not _err.is_terminal,
+        )
+        self._task = self._bars.add_task("Starting", total=None, count="")
+        self._label = ""
+        self._next_line = time.monotonic() + LOG_EVERY_S
+        self._read_s = self._encode_s = 0.0
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if _err.is_terminal:
+            self._bars.stop()
+        if self._encode_s > 1:
+            say(f"Encoded for {self._encode_s:.1f} s; waited {self._read_s:.1f} s for slide files.")
+
+    def update(self, stage: str, done: int = 0, total: int = 0) -> None:
+        label = f"{self.subject}: {stage}" if self.subject else stage
+        if label != self._label:
+            self._bars.remove_task(self._task)
+            self._task = self._bars.add_task(label, total=total or None, completed=done, count="")
+            self._label = label
+        speed = self._bars.tasks[0].speed
+        count = f"{done:,} of {total:,}" if total else ""
+        count += f", {speed:,.0f}/s" if speed else ""
+        self._bars.update(self._task, completed=done, count=count)
+        if not _err.is_terminal and time.monotonic() > self._next_line:
+            self._next_line = time.monotonic() + LOG_EVERY_S
+            say(f"{label} {count}")
+
+    def spent(self, *, read_s: float, encode_s: float) -> None:
+        self._read_s += read_s
+        self._encode_s += encode_s

@@ -1,0 +1,106 @@
+"""Commands that add and list slides."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, BadParameter, Option
+
+from cli import options
+from cli.output import TerminalProgress, finish, say, show
+from core.errors import MorphoscopeError
+from core.slides.info import check_mpp
+from core.study.slides import Slide
+from core.study.stains import stain_in_name
+from core.study.study import Study
+
+if TYPE_CHECKING:
+    from core.slides.decoders import Decoders
+
+MAX_NOTES = 10
+
+
+def add(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Slide files or folders.")],
+    mpp: options.Mpp = None,
+    stain: Annotated[str | None, Option(help="Their stain, if it is not H&E.")] = None,
+    patient: Annotated[str | None, Option(help="Their patient.")] = None,
+    study_folder: options.StudyFolder = options.STUDY,
+    as_json: options.AsJson = False,
+) -> None:
+    """Add slides to the study. Adding one again updates it. The files are only read."""
+    from core.slides.decoders import Decoders
+
+    study = Study(study_folder)
+    with Decoders(2) as decoders:
+        added, failures = add_slides(study, decoders, paths, mpp=mpp, stain=stain, patient=patient)
+    _list(added, as_json)
+    finish(failures)
+
+
+def slides(
+    study_folder: options.StudyFolder = options.STUDY, as_json: options.AsJson = False
+) -> None:
+    """List the study's slides."""
+    study = Study(study_folder)
+    found = study.slides.all()
+    _list(found, as_json)
+    if not found:
+        say(f"{study.folder} has no slides yet. Add some with `morphoscope add FOLDER`.")
+
+
+def add_slides(
+    study: Study,
+    decoders: "Decoders",
+    paths: Sequence[Path],
+    *,
+    mpp: float | None,
+    stain: str | None = None,
+    patient: str | None = None,
+) -> tuple[list[Slide], list[str]]:
+    from core.study.intake import add_paths
+
+    try:
+        mpp = None if mpp is None else check_mpp(mpp)
+    except MorphoscopeError as error:
+        raise BadParameter(str(error), param_hint="--mpp") from error
+    with TerminalProgress() as progress:
+        intake = add_paths(study, decoders, paths, progress=progress)
+    ids = [slide.id for slide in intake.slides]
+    study.slides.describe(ids, mpp=mpp, stain=stain, patient=patient)
+    added = [study.slides.find(slide_id) for slide_id in ids]
+    notes = [note for slide in added for note in _notes(slide)]
+    for note in notes[:MAX_NOTES]:
+        say(note)
+    if len(notes) > MAX_NOTES:
+        say(f"… and {len(notes) - MAX_NOTES} more such notes. The worklist marks those slides.")
+    return added, intake.failures
+
+
+def _notes(slide: Slide) -> list[str]:
+    notes = [f"{slide.name}: {warning}" for warning in slide.info.warnings]
+    if slide.mpp is None:
+        notes.append(f"{slide.name} has no believable pixel size. To analyse it, give --mpp.")
+    elif slide.info.mpp and abs(slide.mpp / slide.info.mpp - 1) > 0.02:
+        notes.append(f"{slide.name}: using {slide.mpp:g} µm/px; its file says {slide.info.mpp:g}.")
+    if slide.stain is None and (stain := stain_in_name(slide.name)):
+        notes.append(
+            f"{slide.name} counts as H&E, but its name suggests {stain}. "
+            f"If so, `morphoscope add` it with --stain {stain}."
+        )
+    return notes
+
+
+def _list(found: Sequence[Slide], as_json: bool) -> None:
+    show(
+        [slide.to_json() for slide in found],
+        as_json,
+        ["Name", "Id", "Pixels", "µm/px", "Patient", "Stain"],
+        (
+            [
+                *(slide.name, slide.id, f"{slide.info.width} × {slide.info.height}"),
+                *(slide.mpp and f"{slide.mpp:.4g}", slide.patient, slide.stain),
+            ]
+            for slide in found
+        ),
+    )

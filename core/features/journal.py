@@ -1,0 +1,93 @@
+"""Features of a slide in progress: batches appended as they finish, so that work can resume.
+
+Each batch is a header (rows, dimensions, CRC-32), the patches' corners as int64 and their features
+as float32. A batch that was cut short or damaged ends the journal. Several processes may share one.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from core.features.store import CHUNK_ROWS
+
+_HEADER = struct.Struct("<III")
+
+
+class FinishedElsewhere(Exception):
+    """Another job has published the feature file, and the journal is gone."""
+
+
+class Journal:
+    def __init__(self, feature_path: Path, xy: np.ndarray) -> None:
+        self._feature_path = feature_path
+        self._path = feature_path.with_suffix(".journal")
+        self._lock = FileLock(feature_path.parent / "locks" / feature_path.stem)
+        self._xy = xy
+        self._index_of = {(x, y): index for index, (x, y) in enumerate(xy.tolist())}
+        self._offsets = np.full(len(xy), -1)
+        self._dimensions = 0
+        self._end = 0
+        with self._locked():
+            self._path.touch()
+
+    @property
+    def stored(self) -> np.ndarray:
+        """Whether each patch has its features."""
+        return self._offsets >= 0
+
+    def append(self, indices: np.ndarray, features: np.ndarray) -> None:
+        body = self._xy[indices].astype("<i8").tobytes() + features.astype("<f4").tobytes()
+        with self._locked():
+            with self._path.open("ab") as file:
+                file.truncate(self._end)
+                file.write(_HEADER.pack(*features.shape, zlib.crc32(body)) + body)
+            self._catch_up()
+
+    def chunks(self, indices: np.ndarray) -> Iterator[np.ndarray]:
+        """The features of stored patches, in the order asked for."""
+        for start in range(0, len(indices), CHUNK_ROWS):
+            offsets = self._offsets[indices[start : start + CHUNK_ROWS]]
+            features = np.empty((len(offsets), self._dimensions), "<f4")
+            with self._locked(), self._path.open("rb") as file:
+                for row, offset in zip(features, offsets, strict=True):
+                    file.seek(offset)
+                    file.readinto(row)
+            yield features
+
+    @contextmanager
+    def closing(self) -> Iterator[None]:
+        """Publish the feature file in this block; the journal goes once that has worked."""
+        with self._locked():
+            yield
+            self._path.unlink()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with self._lock:
+            if self._feature_path.exists():
+                raise FinishedElsewhere
+            self._catch_up()
+            yield
+
+    def _catch_up(self) -> None:
+        size = self._path.stat().st_size if self._path.exists() else 0
+        if size <= self._end:
+            return
+        with self._path.open("rb") as file:
+            file.seek(self._end)
+            while len(header := file.read(_HEADER.size)) == _HEADER.size:
+                rows, dimensions, checksum = _HEADER.unpack(header)
+                body = file.read(min(size, rows * (16 + 4 * dimensions)))
+                if rows == 0 or zlib.crc32(body) != checksum:
+                    return
+                corners = np.frombuffer(body, "<i8", 2 * rows).reshape(rows, 2).tolist()
+                for row, (x, y) in enumerate(corners):
+                    if (x, y) in self._index_of:
+                        start = self._end + _HEADER.size + 16 * rows + 4 * dimensions * row
+                        self._offsets[self._index_of[x, y]] = start
+                self._dimensions, self._end = dimensions, file.tell()

@@ -1,0 +1,153 @@
+"""Finding a study's prototypes from a sample of its patches."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from core.encoders.pace import sample_size
+from core.errors import EncoderError, MorphoscopeError
+from core.features.store import find_features
+from core.pipeline.engine import Engine
+from core.pipeline.extract import ENCODING, plan, sample
+from core.progress import QUIET, Progress
+from core.prototypes.settings import DiscoverySettings
+from core.recipe import Recipe
+from core.results.models import Model, Models, check_name
+from core.study.slides import Slide
+
+MAX_SAMPLE = 100_000
+# Fewer from each slide, and finding its tissue would take longer than encoding it.
+MIN_PER_SLIDE = 24
+SAMPLING = "Sampling the tissue"
+
+
+@dataclass(frozen=True, slots=True)
+class Discovered:
+    model: Model
+    failures: list[str]
+    """Why each slide that was left out was."""
+
+
+def discover(
+    engine: Engine,
+    models: Models,
+    name: str,
+    slides: Sequence[Slide],
+    recipe: Recipe,
+    settings: DiscoverySettings,
+    *,
+    size: int | None = None,
+    synthetic: bool = False,
+    progress: Progress = QUIET,
+) -> Discovered:
+    """Publishes a model and makes it the study's own."""
+    check_name(name)
+    failures: list[str] = []
+    samples = _draw(engine, slides, recipe, size, failures, progress)
+    if not samples:
+        reasons = " ".join(failures[:3]) or "Add H&E slides first."
+        raise MorphoscopeError(f"There is no tissue to find prototypes in. {reasons}")
+    from core.prototypes.discovery import find_prototypes
+
+    features = np.concatenate(samples)
+    found = find_prototypes(features, settings, device=engine.device, progress=progress)
+    card = {
+        "shares": found.shares,
+        "synthetic": synthetic,
+        "discovery": {
+            "settings": asdict(settings),
+            "patches": len(features),
+            "slides": len(samples),
+            "slides_left_out": len(failures),
+            "warnings": found.warnings,
+        },
+    }
+    model = models.publish(name, recipe, found.prototypes.to_arrays(), card)
+    engine.study.set("model", model.reference)
+    return Discovered(model, failures)
+
+
+def equal_quotas(available: np.ndarray, owners: np.ndarray, size: int) -> np.ndarray:
+    """Patches to take from each slide: alike for each patient, and all from those who have few."""
+    per_owner = np.bincount(owners, available)
+    ascending = np.sort(per_owner)
+    taken_before = np.cumsum(ascending) - ascending
+    cap = ((size - taken_before) / np.arange(len(ascending), 0, -1)).max()
+    part = np.minimum(1, cap / per_owner)[owners]
+    return np.ceil(available * part - 1e-9).astype(int)
+
+
+def _draw(
+    engine: Engine,
+    slides: Sequence[Slide],
+    recipe: Recipe,
+    size: int | None,
+    failures: list[str],
+    progress: Progress,
+) -> list[np.ndarray]:
+    available, size = _choose(engine, slides, recipe, size, failures, progress)
+    if not available:
+        return []
+    patients = [slide.patient or slide.id for slide in available]
+    owners = np.unique(patients, return_inverse=True)[1]
+    quotas = equal_quotas(np.array(list(available.values())), owners, size)
+    overall = _Overall(progress, int(quotas.sum()))
+    samples = []
+    for slide, quota in zip(available, quotas.tolist(), strict=True):
+        try:
+            samples.append(sample(engine, slide, recipe, quota, progress=overall))
+        except EncoderError:
+            raise
+        except MorphoscopeError as error:
+            failures.append(str(error))
+        overall.before += quota
+    return samples
+
+
+def _choose(
+    engine: Engine,
+    slides: Sequence[Slide],
+    recipe: Recipe,
+    size: int | None,
+    failures: list[str],
+    progress: Progress,
+) -> tuple[dict[Slide, int], int]:
+    """The slides to sample with their patch counts, and the sample's size.
+
+    Where every slide has its features already, a large sample costs nothing.
+    """
+    available: dict[Slide, int] = {}
+    unfinished = False
+    # The fingerprint is as good as a shuffle, and does not depend on names or on the seed.
+    for place, slide in enumerate(sorted(slides, key=lambda slide: slide.info.fingerprint)):
+        progress.update("Finding tissue", place, len(slides))
+        try:
+            stored = find_features(engine.study, slide, recipe)
+            available[slide] = stored.count if stored else len(plan(engine, slide, recipe).xy)
+        except MorphoscopeError as error:
+            failures.append(str(error))
+            continue
+        unfinished |= stored is None
+        if unfinished:
+            size = size or sample_size(recipe.encoder, engine.device)
+            if len(available) * MIN_PER_SLIDE >= size and sum(available.values()) >= size:
+                break
+    return available, min(size or MAX_SAMPLE, MAX_SAMPLE)
+
+
+class _Overall(Progress):
+    """Shows the work on many slides as one count."""
+
+    def __init__(self, outer: Progress, total: int) -> None:
+        self._outer, self._total = outer, total
+        self.before = 0
+
+    def update(self, stage: str, done: int = 0, total: int = 0) -> None:
+        if stage == ENCODING:
+            self._outer.update(SAMPLING, self.before + done, self._total)
+        elif self.before == 0:
+            self._outer.update(stage, done, total)
+
+    def spent(self, *, read_s: float, encode_s: float) -> None:
+        self._outer.spent(read_s=read_s, encode_s=encode_s)

@@ -1,0 +1,88 @@
+"""What every step needs: the study, the slide decoders, the device and one loaded encoder."""
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+from core.encoders.registry import canonical, default_encoder
+from core.encoders.weights import fetch
+from core.errors import MorphoscopeError
+from core.progress import QUIET, Progress
+from core.recipe import PATCH_UM, Recipe, TissueSettings
+from core.slides.decoders import Decoders
+from core.study.study import Study
+
+if TYPE_CHECKING:
+    from core.encoders.runtime import Encoder
+
+PATCH_UM_RANGE = (16.0, 4096.0)
+
+
+class Engine:
+    """Importing torch takes seconds, so it waits until a step has something to compute."""
+
+    def __init__(self, study: Study, *, download: bool, readers: int | None = None) -> None:
+        self.study = study
+        self.download = download
+        """Whether somebody asked for this work in a way that covers downloading its encoder."""
+        self.readers = min(8, max(1, (os.cpu_count() or 1) // 2)) if readers is None else readers
+        self.decoders = Decoders(self.readers)
+        self._loaded: dict[tuple[str, str, bool], Encoder] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.decoders.close()
+
+    @cached_property
+    def device(self) -> str:
+        from core.encoders.device import best_device
+
+        return best_device()
+
+    def encoder(
+        self, recipe: Recipe, *, exact: bool = False, progress: Progress = QUIET
+    ) -> "Encoder":
+        key = (recipe.encoder, recipe.revision, exact)
+        if key not in self._loaded:
+            weights = fetch(
+                recipe.encoder, revision=recipe.revision, download=self.download, progress=progress
+            )
+            progress.update("Loading the encoder")
+            from core.encoders.runtime import Encoder
+
+            self._loaded.clear()
+            self._loaded[key] = Encoder(weights, device=self.device, exact=exact)
+        return self._loaded[key]
+
+    def recipe(
+        self,
+        encoder: str | None = None,
+        *,
+        patch_um: float | None = None,
+        tissue: TissueSettings | None = None,
+        progress: Progress = QUIET,
+    ) -> Recipe:
+        """Fills in what was not given from the features that the study holds, else the defaults."""
+        if patch_um is not None and not PATCH_UM_RANGE[0] <= patch_um <= PATCH_UM_RANGE[1]:
+            low, high = PATCH_UM_RANGE
+            raise MorphoscopeError(f"A patch of {patch_um:g} µm is no use. Give {low:g}–{high:g}.")
+        held = self.study.recipes()
+        if encoder is None:
+            encoders = list(dict.fromkeys(recipe.encoder for recipe in held))
+            if len(encoders) > 1:
+                raise MorphoscopeError(
+                    f"This study holds features from {' and '.join(encoders)}. "
+                    "Choose one with --encoder."
+                )
+            encoder = encoders[0] if encoders else default_encoder(self.device)
+        encoder = canonical(encoder)
+        held = [recipe for recipe in held if recipe.encoder == encoder]
+        only = held[0] if len(held) == 1 else None
+        return Recipe(
+            encoder=encoder,
+            revision=fetch(encoder, download=self.download, progress=progress).revision,
+            patch_um=float(patch_um or (only.patch_um if only else PATCH_UM)),
+            tissue=tissue or (only.tissue if only else TissueSettings()),
+        )

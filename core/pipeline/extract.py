@@ -1,0 +1,163 @@
+"""From a slide to its features, progressively."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from core.errors import MorphoscopeError, NoTissue, SlideError
+from core.features.journal import FinishedElsewhere, Journal
+from core.features.store import FeatureFile, Layout, feature_path, find_features, write_features
+from core.geometry import side_px
+from core.patches.grid import tissue_patches
+from core.patches.order import even_order, next_batch
+from core.pipeline.engine import Engine
+from core.progress import QUIET, Progress
+from core.recipe import PATCH_PX, Recipe
+from core.results.tissue import tissue_mask
+from core.slides.pixels import read_patches
+from core.study.slides import Slide
+
+ENCODING = "Analysing patches"
+MIN_PATCH_PX = 8
+
+Listener = Callable[[Layout, np.ndarray, np.ndarray], None]
+"""Is given each batch as it becomes known: the layout, indices into it, and their features."""
+
+
+@dataclass(frozen=True, slots=True)
+class Extraction:
+    features: FeatureFile
+    encoded: int
+    """Patches encoded by this call; the rest were stored already."""
+
+
+def plan(engine: Engine, slide: Slide, recipe: Recipe, progress: Progress = QUIET) -> Layout:
+    slide.require_he()
+    side = side_px(recipe.patch_um, um_per_px=slide.require_mpp())
+    if side < MIN_PATCH_PX:
+        raise MorphoscopeError(
+            f"At {slide.mpp:g} µm per pixel, a patch of {slide.name} is only {side} pixels wide. "
+            "Check its pixel size, or use the full-resolution scan."
+        )
+    progress.update("Finding tissue")
+    mask = tissue_mask(engine.study, engine.decoders, slide, recipe.tissue)
+    xy = tissue_patches(mask.labels(), mask.raster, side_px=side, settings=recipe.tissue)
+    if len(xy) == 0:
+        remedy = " ".join(mask.warnings) or "Check its Tissue layer and its pixel size."
+        raise NoTissue(f"No tissue was found on {slide.name}. {remedy}")
+    return Layout(xy[even_order(xy, side)], side, xy[:0], mask.warnings)
+
+
+def extract(
+    engine: Engine,
+    slide: Slide,
+    recipe: Recipe,
+    *,
+    exact: bool = False,
+    progress: Progress = QUIET,
+    listener: Listener | None = None,
+) -> Extraction:
+    slide.require_he()
+    encoded = 0
+    while not (features := find_features(engine.study, slide, recipe, exact=exact)):
+        try:
+            work = _Work(engine, slide, recipe, exact=exact, progress=progress)
+            encoded = work.encode(len(work.layout.xy), listener)
+            work.publish()
+        except FinishedElsewhere:
+            continue
+    return Extraction(features, encoded)
+
+
+def sample(
+    engine: Engine, slide: Slide, recipe: Recipe, count: int, *, progress: Progress = QUIET
+) -> np.ndarray:
+    """Features of at most `count` patches spread evenly over the tissue. They are kept for later."""
+    slide.require_he()
+    while not (features := find_features(engine.study, slide, recipe)):
+        try:
+            work = _Work(engine, slide, recipe, exact=False, progress=progress)
+            work.encode(min(count, len(work.layout.xy)), None)
+            if count < len(work.layout.xy):
+                wanted = np.flatnonzero(work.journal.stored[:count])
+                return np.concatenate(list(work.journal.chunks(wanted)))
+            work.publish()
+        except FinishedElsewhere:
+            continue
+    return features.first(count)
+
+
+class _Work:
+    def __init__(
+        self, engine: Engine, slide: Slide, recipe: Recipe, *, exact: bool, progress: Progress
+    ) -> None:
+        self.engine, self.slide, self.recipe, self.progress = engine, slide, recipe, progress
+        self.layout = plan(engine, slide, recipe, progress)
+        self.encoder = engine.encoder(recipe, exact=exact, progress=progress)
+        self.path = feature_path(engine.study, slide, recipe, self.encoder.precision)
+        self.journal = Journal(self.path, self.layout.xy)
+
+    def encode(self, count: int, listener: Listener | None) -> int:
+        """Tries each of the first `count` patches that is not stored; returns how many worked."""
+        if listener:
+            self._replay(listener)
+        untried = np.arange(len(self.layout.xy)) < count
+        reading: deque[tuple[np.ndarray, Future[tuple[np.ndarray, np.ndarray]]]] = deque()
+        encoded = 0
+        while True:
+            self.progress.update(ENCODING, int(self.journal.stored[:count].sum()), count)
+            self._read_ahead(untried, reading)
+            if not reading:
+                break
+            started = time.perf_counter()
+            indices, pixels = reading.popleft()
+            patches, readable = pixels.result()
+            if not readable.any():
+                continue
+            read = time.perf_counter()
+            features = self.encoder.encode(patches[readable])
+            self.progress.spent(read_s=read - started, encode_s=time.perf_counter() - read)
+            self.journal.append(indices[readable], features)
+            if encoded == 0:
+                self.engine.study.note_recipe(self.recipe)
+            encoded += len(features)
+            if listener:
+                listener(self.layout, indices[readable], features)
+        if (lost := count - self.journal.stored[:count].sum()) > count / 2:
+            raise SlideError(
+                f"{lost} of {count} patches of {self.slide.name} cannot be read. "
+                "The file is damaged or incomplete: copy or scan it again."
+            )
+        return encoded
+
+    def publish(self) -> None:
+        with self.journal.closing():
+            xy, stored = self.layout.xy, self.journal.stored
+            write_features(
+                self.path,
+                replace(self.layout, xy=xy[stored], unreadable_xy=xy[~stored]),
+                self.journal.chunks(np.flatnonzero(stored)),
+                recipe=self.recipe,
+                precision=self.encoder.precision,
+            )
+
+    def _replay(self, listener: Listener) -> None:
+        indices = np.flatnonzero(self.journal.stored)
+        for features in self.journal.chunks(indices):
+            listener(self.layout, indices[: len(features)], features)
+            indices = indices[len(features) :]
+
+    def _read_ahead(self, untried: np.ndarray, reading: deque) -> None:
+        """Keeps every reader busy while the encoder works."""
+        xy, side = self.layout.xy, self.layout.side_px
+        untried &= ~self.journal.stored
+        while untried.any() and len(reading) <= self.engine.readers:
+            size, visible = self.encoder.batch_size, self.progress.visible()
+            indices = next_batch(xy, untried, side_px=side, size=size, visible=visible)
+            untried[indices] = False
+            arguments = (self.slide.info, xy[indices], side, PATCH_PX)
+            reading.append((indices, self.engine.decoders.submit(read_patches, *arguments)))

@@ -1,0 +1,167 @@
+"""The one process that owns the device. It takes jobs from the study, the most urgent first."""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from pathlib import Path
+
+import psutil
+from filelock import FileLock
+
+from core.errors import MorphoscopeError
+from core.geometry import Box
+from core.pipeline.engine import Engine
+from core.pipeline.tasks import TASKS
+from core.progress import Progress
+from core.results.models import Models
+from core.study.jobs import Job
+from core.study.study import Study
+
+IDLE_S = 0.05
+REPORT_EVERY_S = 0.25
+PACE_WINDOW_S = 15
+
+
+class _SetAside(Exception):
+    """The job was cancelled, left behind or overtaken. What it finished is stored."""
+
+
+class Worker:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.jobs = engine.study.jobs
+
+    def run_next(self) -> bool:
+        if job := self.jobs.most_urgent():
+            self.run(job)
+        return job is not None
+
+    def run(self, job: Job) -> None:
+        self.jobs.move(job.id, before="queued", after="running")
+        # Opening a slide is no request to download anything; starting any other job is.
+        outer_download, self.engine.download = self.engine.download, job.request.slide_id is None
+        try:
+            TASKS[job.request.kind](self.engine, job.request, _JobProgress(self, job))
+            self.jobs.move(job.id, before="running", after="done")
+        except _SetAside:
+            self.jobs.move(job.id, before="running", after="queued")
+        except MorphoscopeError as error:
+            self.jobs.fail_running(str(error), type(error).__name__)
+        except Exception as error:
+            logging.exception("A job failed")
+            message = f"{type(error).__name__}: {error}. The server's terminal has the details."
+            self.jobs.fail_running(f"This stopped on an unexpected error. {message}", "Unexpected")
+        finally:
+            self.engine.download = outer_download
+
+
+class _JobProgress(Progress):
+    """Each update is also where a job is stopped, or lets the slide on screen go first."""
+
+    def __init__(self, worker: Worker, job: Job) -> None:
+        self._worker, self._jobs, self._job = worker, worker.jobs, job
+        self._stage = ""
+        self._marks: deque[tuple[float, int]] = deque()
+        self._read_s = self._encode_s = self._next_report = 0.0
+
+    def update(self, stage: str, done: int = 0, total: int = 0) -> None:
+        if stage != self._stage:
+            self._stage, self._next_report = stage, 0
+            self._marks.clear()
+        if (now := time.monotonic()) >= self._next_report:
+            self._next_report = now + REPORT_EVERY_S
+            self._report(now, done, total)
+            self._give_way()
+
+    def spent(self, *, read_s: float, encode_s: float) -> None:
+        self._read_s += read_s
+        self._encode_s += encode_s
+
+    def visible(self) -> Box | None:
+        return self._job.visible
+
+    def _report(self, now: float, done: int, total: int) -> None:
+        self._marks.append((now, done))
+        while len(self._marks) > 2 and self._marks[1][0] < now - PACE_WINDOW_S:
+            self._marks.popleft()
+        then, done_then = self._marks[0]
+        rate = (done - done_then) / (now - then) if done > done_then else None
+        report = {
+            "stage": self._stage,
+            "done": done,
+            "total": total,
+            "per_s": rate,
+            "left_s": (total - done) / rate if rate and total else None,
+            "read_s": self._read_s,
+            "encode_s": self._encode_s,
+        }
+        self._jobs.report(self._job.id, report)
+
+    def _give_way(self) -> None:
+        while (urgent := self._jobs.most_urgent()) and urgent.id != self._job.id:
+            if self._job.request.slide_id or not self._is("running"):
+                raise _SetAside
+            if not urgent.request.slide_id:
+                return
+            # Fitting cannot resume midway, so it waits here, on the stack, for the slide.
+            self._jobs.move(self._job.id, before="running", after="queued")
+            self._worker.run(urgent)
+            self._jobs.move(self._job.id, before="queued", after="running")
+            self._marks.clear()
+        if not urgent:
+            raise _SetAside
+        self._job = urgent
+        # It may have been stopped and resumed since the last look.
+        self._jobs.move(urgent.id, before="queued", after="running")
+
+    def _is(self, state: str) -> bool:
+        try:
+            return self._jobs.get(self._job.id).state == state
+        except IndexError:
+            return False
+
+
+def warm_up(engine: Engine, models: Models) -> None:
+    """Measures this machine and loads the study's encoder before anybody is waiting for it."""
+    from core.encoders.device import measure_gflops
+
+    engine.study.set("machine", {"device": engine.device, "gflops": measure_gflops(engine.device)})
+    reference = engine.study.setting("model")
+    # A job will meet the same error, and has somewhere to show it.
+    with contextlib.suppress(MorphoscopeError):
+        if reference and not engine.study.jobs.most_urgent():
+            engine.encoder(models.find(reference).recipe)
+
+
+def _exit_with_parent() -> None:
+    """The supervisor holds the other end of standard input, however it comes to die."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def main(study_folder: Path, models_folder: Path) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Tiles and the browser come first.
+    psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 19))
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    study = Study(study_folder)
+    with FileLock(study.folder / "worker.lock"), Engine(study, download=False) as engine:
+        study.jobs.requeue_running()
+        worker = Worker(engine)
+        warm = False
+        while True:
+            if worker.run_next():
+                continue
+            if not warm:
+                warm_up(engine, Models(models_folder))
+                warm = True
+            time.sleep(IDLE_S)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,95 @@
+"""A model's per-patch results on one slide: a safetensors file that the browser reads as it is."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from core.files import publishing, require_format
+from core.results.models import Model
+from core.study.jobs import Request
+from core.study.slides import Slide
+from core.study.study import Study
+
+FORMAT = 1
+PENDING = -1
+UNREADABLE = -2
+
+
+@dataclass(frozen=True, slots=True)
+class SlideMap:
+    arrays: dict[str, np.ndarray]
+    """A row per patch: `xy`, `prototype` (or PENDING, UNREADABLE) and `distance` to it."""
+    summary: dict[str, Any]
+
+
+class MapFiles:
+    """The finished map has a file of its own, so that no running job can overwrite it."""
+
+    def __init__(self, study: Study, model: Model, slide: Slide) -> None:
+        self._study, self._model, self._slide = study, model, slide
+        self.finished = study.folder / "results" / model.id / f"{slide.key}.safetensors"
+        self.running = self.finished.with_suffix(".running")
+
+    def write(self, slide_map: SlideMap) -> None:
+        complete, summary = slide_map.summary["complete"], json.dumps(slide_map.summary)
+        with publishing(self.finished if complete else self.running) as draft:
+            metadata = {"format": str(FORMAT), "summary": summary}
+            draft.write_bytes(safetensors.numpy.save(slide_map.arrays, metadata))
+            if complete:
+                # Before the file: if this process dies between the two, the map is made again.
+                keys = (self._model.id, self._slide.key)
+                self._study.database.run("REPLACE INTO results VALUES (?, ?, ?)", *keys, summary)
+        if complete:
+            self.running.unlink(missing_ok=True)
+
+    def read_finished(self) -> SlideMap | None:
+        """A damaged map counts as missing: it is made again from the features."""
+        try:
+            with safetensors.safe_open(self.finished, "numpy") as file:
+                metadata, names = file.metadata(), file.keys()
+                require_format(self.finished, found=int(metadata["format"]), known=FORMAT)
+                arrays = {name: file.get_tensor(name) for name in names}
+        except (FileNotFoundError, safetensors.SafetensorError):
+            return None
+        return SlideMap(arrays, json.loads(metadata["summary"]))
+
+    def is_finished(self) -> bool:
+        return self.read_finished() is not None
+
+    def running_version(self) -> str | None:
+        try:
+            return str(self.running.stat().st_mtime_ns)
+        except FileNotFoundError:
+            return None
+
+    def read_bytes(self) -> bytes | None:
+        # The running file goes only after the finished one has come.
+        for path in (self.finished, self.running, self.finished):
+            try:
+                return path.read_bytes()
+            except FileNotFoundError:
+                continue
+        return None
+
+
+def finished_summaries(study: Study, model: Model) -> dict[str, dict[str, Any]]:
+    """By slide key."""
+    rows = study.database.run("SELECT slide_key, summary FROM results WHERE model_id = ?", model.id)
+    return {row["slide_key"]: json.loads(row["summary"]) for row in rows}
+
+
+def analysis_request(model: Model, slide: Slide) -> Request:
+    arguments = {"model": str(model.folder), "slide_key": slide.key}
+    return Request("analyse", arguments, slide.id, model.id)
+
+
+def prepare_worklist(study: Study, model: Model) -> None:
+    """Queues every slide that can be analysed and has not been."""
+    finished = finished_summaries(study, model)
+    slides = [s for s in study.slides.all() if s.is_he and s.mpp and s.key not in finished]
+    study.jobs.submit(*(analysis_request(model, slide) for slide in slides))

@@ -1,0 +1,63 @@
+"""A slide's tissue mask, made once and kept as a palette PNG that the browser draws as it is."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, PngImagePlugin
+
+from core.files import digest, publishing, require_format
+from core.geometry import Raster
+from core.patches.tissue import GLASS, PEN, TISSUE, detect_tissue, overview_downsample
+from core.recipe import TissueSettings
+from core.slides.decoders import Decoders
+from core.slides.info import SlideInfo
+from core.slides.pixels import read_overview
+from core.study.slides import Slide
+from core.study.study import Study
+
+FORMAT = 1
+_COLOURS = {GLASS: (0, 0, 0), TISSUE: (0, 158, 115), PEN: (213, 94, 0)}
+
+
+@dataclass(frozen=True, slots=True)
+class TissueMask:
+    path: Path
+    raster: Raster
+    area_mm2: float
+    warnings: tuple[str, ...]
+
+    def labels(self) -> np.ndarray:
+        with Image.open(self.path) as image:
+            return np.asarray(image)
+
+
+def tissue_mask(
+    study: Study, decoders: Decoders, slide: Slide, settings: TissueSettings
+) -> TissueMask:
+    path = study.folder / "tissue" / f"{digest(slide.key, asdict(settings))}.png"
+    if not path.exists():
+        decoders.call(_detect, slide.info, slide.require_mpp(), settings, path)
+    with Image.open(path) as image:
+        facts = json.loads(image.info["morphoscope"])
+    require_format(path, found=facts["format"], known=FORMAT)
+    return TissueMask(path, Raster(**facts["raster"]), facts["area_mm2"], tuple(facts["warnings"]))
+
+
+def _detect(info: SlideInfo, mpp: float, settings: TissueSettings, path: Path) -> None:
+    overview = read_overview(info, overview_downsample(info.bounds, mpp))
+    um_per_px = mpp * overview.raster.downsample
+    tissue = detect_tissue(overview.rgb, overview.scanned, um_per_px=um_per_px, settings=settings)
+    facts = {
+        "format": FORMAT,
+        "raster": asdict(overview.raster),
+        "area_mm2": int(np.count_nonzero(tissue.labels == TISSUE)) * (um_per_px / 1000) ** 2,
+        "warnings": tissue.warnings,
+    }
+    text = PngImagePlugin.PngInfo()
+    text.add_text("morphoscope", json.dumps(facts))
+    image = Image.fromarray(tissue.labels)
+    image.putpalette([value for label in sorted(_COLOURS) for value in _COLOURS[label]])
+    with publishing(path) as draft:
+        image.save(draft, "PNG", pnginfo=text, transparency=GLASS, compress_level=3)

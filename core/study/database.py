@@ -1,0 +1,90 @@
+"""The study's SQLite file: its schema, and one connection for each thread."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from core.files import require_format
+
+FORMAT = 1
+
+SCHEMA = """
+CREATE TABLE slides (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    path TEXT UNIQUE,
+    stamp TEXT,              -- size and time of the file when it was last opened
+    fingerprint TEXT,
+    info TEXT,               -- SlideInfo as JSON
+    typed_mpp REAL,
+    patient TEXT,
+    stain TEXT
+);
+CREATE INDEX slides_by_name ON slides (name);
+CREATE INDEX slides_by_fingerprint ON slides (fingerprint);
+CREATE TABLE refused (path TEXT PRIMARY KEY, reason TEXT NOT NULL);
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE recipes (key TEXT PRIMARY KEY, recipe TEXT NOT NULL);
+CREATE TABLE results (
+    model_id TEXT NOT NULL,
+    slide_key TEXT NOT NULL,
+    summary TEXT NOT NULL,
+    PRIMARY KEY (model_id, slide_key)
+);
+CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY,
+    key TEXT NOT NULL UNIQUE,
+    kind TEXT NOT NULL,
+    arguments TEXT NOT NULL,
+    slide_id TEXT,
+    model_id TEXT,
+    state TEXT NOT NULL DEFAULT 'queued',
+    unattended INTEGER NOT NULL DEFAULT 0,   -- runs even when nobody is looking
+    opened_at REAL NOT NULL DEFAULT 0,
+    watched_at REAL NOT NULL DEFAULT 0,
+    visible TEXT,
+    report TEXT NOT NULL DEFAULT '{}',
+    error TEXT,
+    error_kind TEXT
+);
+CREATE INDEX jobs_by_state ON jobs (state, kind)
+"""
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._local = threading.local()
+        if self._format() == 0:
+            self.run("PRAGMA journal_mode = WAL")
+            with self.transaction():
+                # Another process may have won the race to create it.
+                if self._format() == 0:
+                    for statement in SCHEMA.split(";"):
+                        self.run(statement)
+                    self.run(f"PRAGMA user_version = {FORMAT}")
+        self._observer = sqlite3.connect(path, timeout=60, check_same_thread=False)
+        self._observing = threading.Lock()
+        require_format(path, found=self._format(), known=FORMAT)
+
+    def run(self, statement: str, *values: object) -> list[sqlite3.Row]:
+        if not hasattr(self._local, "connection"):
+            self._local.connection = sqlite3.connect(self._path, timeout=60, isolation_level=None)
+            self._local.connection.row_factory = sqlite3.Row
+        return self._local.connection.execute(statement, values).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.run("BEGIN IMMEDIATE")
+        with self._local.connection:
+            yield
+
+    def changes(self) -> int:
+        """Differs from its last value whenever any process has written since."""
+        with self._observing:
+            return self._observer.execute("PRAGMA data_version").fetchall()[0][0]
+
+    def _format(self) -> int:
+        return self.run("PRAGMA user_version")[0][0]

@@ -1,0 +1,184 @@
+"""The slides of a study, and what people have said about each."""
+
+import json
+import re
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from core.errors import MissingScale, MorphoscopeError
+from core.files import digest
+from core.slides.info import SlideInfo, check_mpp
+from core.study.database import Database
+from core.study.stains import HE, tidy_stain
+
+MAX_TEXT = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Slide:
+    id: str
+    name: str
+    info: SlideInfo
+    typed_mpp: float | None
+    patient: str | None
+    stain: str | None
+
+    @property
+    def mpp(self) -> float | None:
+        return self.typed_mpp or self.info.mpp
+
+    @property
+    def is_he(self) -> bool:
+        return self.stain in (None, HE) and self.info.brightfield
+
+    @property
+    def key(self) -> str:
+        """Changes whenever results computed from this slide would."""
+        return digest(self.info.fingerprint, self.mpp)
+
+    def require_mpp(self) -> float:
+        if self.mpp is None:
+            raise MissingScale(
+                f"{self.name} has no believable pixel size. Enter its microns per pixel in the "
+                "slide's details, or add it again with --mpp."
+            )
+        return self.mpp
+
+    def require_he(self) -> None:
+        if not self.info.brightfield:
+            raise MorphoscopeError(
+                f"{self.name} is not a brightfield colour image. It can be viewed, not analysed."
+            )
+        if not self.is_he:
+            raise MorphoscopeError(
+                f"{self.name} is recorded as {self.stain}, and only H&E is analysed. If that is "
+                "wrong, change its stain in the slide's details, or add it again with --stain HE."
+            )
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "id": self.id,
+            "name": self.name,
+            "width": self.info.width,
+            "height": self.info.height,
+            "mpp": self.mpp,
+            "mpp_origin": "typed" if self.typed_mpp else "file" if self.mpp else None,
+            "patient": self.patient,
+            "stain": self.stain,
+        }
+
+
+def natural_order(text: str) -> list[str | int]:
+    """Sorts slide 2 before slide 10."""
+    parts = re.split(r"([0-9]+)", text.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+@lru_cache(maxsize=20_000)
+def _parse_info(text: str) -> SlideInfo:
+    return SlideInfo.from_json(json.loads(text))
+
+
+def _slide(row: sqlite3.Row) -> Slide:
+    info = _parse_info(row["info"])
+    return Slide(row["id"], row["name"], info, row["typed_mpp"], row["patient"], row["stain"])
+
+
+class Slides:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def all(self) -> list[Slide]:
+        slides = map(_slide, self._database.run("SELECT * FROM slides"))
+        return sorted(slides, key=lambda slide: natural_order(slide.name))
+
+    def get(self, slide_id: str) -> Slide | None:
+        rows = self._database.run("SELECT * FROM slides WHERE id = ?", slide_id)
+        return _slide(rows[0]) if rows else None
+
+    def find(self, name_or_id: str) -> Slide:
+        rows = self._database.run(
+            "SELECT * FROM slides WHERE id = ? OR name = ?", name_or_id, name_or_id
+        )
+        if not rows:
+            raise MorphoscopeError(
+                f"This study has no slide named {name_or_id}. `morphoscope slides` lists them, "
+                "and `morphoscope add` adds more."
+            )
+        if len(rows) > 1:
+            choices = "; ".join(f"{row['id']} ({row['path']})" for row in rows)
+            raise MorphoscopeError(f"Several slides are named {name_or_id}. Use an id: {choices}.")
+        return _slide(rows[0])
+
+    def unchanged(self, path: Path, stamp: str) -> Slide | None:
+        rows = self._database.run(
+            "SELECT * FROM slides WHERE path = ? AND stamp = ?", str(path), stamp
+        )
+        return _slide(rows[0]) if rows else None
+
+    def record(self, info: SlideInfo, stamp: str) -> Slide:
+        """Adds a slide. One that was moved, or replaced in place, keeps its id."""
+        run = self._database.run
+        with self._database.transaction():
+            twins = run("SELECT id, path FROM slides WHERE fingerprint = ?", info.fingerprint)
+            known = run("SELECT id FROM slides WHERE path = ?", info.path) or [
+                twin for twin in twins if not Path(twin["path"]).exists()
+            ]
+            slide_id = known[0]["id"] if known else digest(info.fingerprint, info.name, len(twins))
+            slide_id = slide_id[:12]
+            run("DELETE FROM refused WHERE path = ?", info.path)
+            rows = run(
+                """INSERT INTO slides (id, name, path, stamp, fingerprint, info)
+                   VALUES (?, ?, ?, ?, ?, ?)
+                   ON CONFLICT (id) DO UPDATE SET
+                       name = excluded.name, path = excluded.path, stamp = excluded.stamp,
+                       -- A pixel size typed for other pixels says nothing about these.
+                       typed_mpp = iif(fingerprint = excluded.fingerprint, typed_mpp, NULL),
+                       fingerprint = excluded.fingerprint, info = excluded.info
+                   RETURNING *""",
+                *(slide_id, info.name, info.path, stamp, info.fingerprint),
+                json.dumps(info.to_json()),
+            )
+        return _slide(rows[0])
+
+    def describe(
+        self,
+        slide_ids: Sequence[str],
+        *,
+        mpp: float | None = None,
+        stain: str | None = None,
+        patient: str | None = None,
+    ) -> None:
+        """None leaves a field as it is; empty text clears it."""
+        if max(len(stain or ""), len(patient or "")) > MAX_TEXT:
+            raise MorphoscopeError(f"A stain or patient has at most {MAX_TEXT} letters. Shorten it.")
+        changes: dict[str, object] = {}
+        if mpp is not None:
+            changes["typed_mpp"] = check_mpp(mpp)
+        if stain is not None:
+            changes["stain"] = tidy_stain(stain)
+        if patient is not None:
+            changes["patient"] = patient.strip() or None
+        with self._database.transaction():
+            for column, value in changes.items():
+                self._database.run(
+                    f"UPDATE slides SET {column} = ? WHERE id IN (SELECT value FROM json_each(?))",
+                    value,
+                    json.dumps(list(slide_ids)),
+                )
+
+    def forget_typed_mpp(self, slide_id: str) -> None:
+        self._database.run("UPDATE slides SET typed_mpp = NULL WHERE id = ?", slide_id)
+
+    def refuse(self, path: Path, reason: str) -> None:
+        self._database.run("REPLACE INTO refused VALUES (?, ?)", str(path), reason)
+
+    def refused(self) -> list[str]:
+        """Why each file that could not be added was left out."""
+        return [row["reason"] for row in self._database.run("SELECT reason FROM refused")]
+
+    def forget_refused(self) -> None:
+        self._database.run("DELETE FROM refused")

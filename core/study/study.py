@@ -1,0 +1,47 @@
+"""A study: one folder that holds the database and everything computed from its slides."""
+
+import json
+import sqlite3
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from core.errors import MorphoscopeError
+from core.recipe import Recipe
+from core.study.database import Database
+from core.study.jobs import Jobs
+from core.study.slides import Slides
+
+DATABASE = "study.sqlite"
+
+
+class Study:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self.database = Database(self.folder / DATABASE)
+        except (OSError, sqlite3.DatabaseError) as error:
+            raise MorphoscopeError(
+                f"The study in {self.folder} cannot be opened: {error}. "
+                "Give --study a folder that you can write to, or restore its database."
+            ) from error
+        self.slides = Slides(self.database)
+        self.jobs = Jobs(self.database)
+
+    def setting(self, name: str) -> Any:
+        rows = self.database.run("SELECT value FROM settings WHERE name = ?", name)
+        return json.loads(rows[0]["value"]) if rows else None
+
+    def set(self, name: str, value: object) -> None:
+        self.database.run("REPLACE INTO settings VALUES (?, ?)", name, json.dumps(value))
+
+    def recipes(self) -> list[Recipe]:
+        """Those that this study holds features of."""
+        rows = self.database.run("SELECT recipe FROM recipes ORDER BY rowid")
+        return [Recipe.from_json(json.loads(row["recipe"])) for row in rows]
+
+    def note_recipe(self, recipe: Recipe) -> None:
+        self.database.run(
+            "INSERT OR IGNORE INTO recipes VALUES (?, ?)", recipe.key, json.dumps(asdict(recipe))
+        )

@@ -1,0 +1,65 @@
+"""What the dialogs have in common."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import dash_bootstrap_components as dbc
+from dash import ClientsideFunction, Dash, Input, dcc, html, set_props
+
+from core.errors import MorphoscopeError
+
+
+def dialog(name: str, title: str, body: list[Any], action: str, *, size: str = "") -> html.Div:
+    """Scripts open it by writing to `<name>-request`, and hear of `<name>-done`."""
+    modal = dbc.Modal(
+        [
+            dbc.ModalHeader(dbc.ModalTitle(title, id=f"{name}-title")),
+            dbc.ModalBody(body),
+            dbc.ModalFooter(
+                [
+                    html.Div(id=f"{name}-error", className="error", role="alert"),
+                    dbc.Button(action, id=f"{name}-go", color="", class_name="button primary"),
+                ]
+            ),
+        ],
+        id=f"{name}-dialog",
+        size=size or None,  # type: ignore[arg-type]
+        labelledby=f"{name}-title",
+        scrollable=True,
+        fade=False,
+    )
+    return html.Div([modal, dcc.Store(id=f"{name}-request"), dcc.Store(id=f"{name}-done")])
+
+
+def field(label: str, control: Any, hint: Any = None) -> html.Label:
+    return html.Label([html.Span(label), control, hint and html.Small(hint)], className="field")
+
+
+def open_dialog(name: str) -> None:
+    set_props(f"{name}-error", {"children": ""})
+    set_props(f"{name}-dialog", {"is_open": True})
+
+
+def submits(dash: Dash, name: str) -> Callable[[Callable[..., dict]], Callable[..., None]]:
+    """Closes the dialog and tells the scripts, or shows the error and keeps what was typed."""
+    dash.clientside_callback(
+        ClientsideFunction("morphoscope", "done"),
+        Input(f"{name}-done", "data"),
+        prevent_initial_call=True,
+    )
+
+    def decorate(work: Callable[..., dict]) -> Callable[..., None]:
+        @functools.wraps(work)
+        def callback(clicks: int | None, *values: object) -> None:
+            try:
+                outcome = work(*values)
+            except MorphoscopeError as error:
+                set_props(f"{name}-error", {"children": str(error)})
+                return
+            set_props(f"{name}-dialog", {"is_open": False})
+            set_props(f"{name}-done", {"data": {"dialog": name, "clicks": clicks, **outcome}})
+
+        return callback
+
+    return decorate

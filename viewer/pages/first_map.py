@@ -1,0 +1,180 @@
+"""The dialog that leads from a folder of slides to a first prototype map."""
+
+import dash_bootstrap_components as dbc
+from dash import Dash, Input, Output, State, html
+
+from core.encoders.pace import sample_size
+from core.encoders.registry import ENCODERS, EncoderSpec, canonical, default_encoder
+from core.errors import MorphoscopeError
+from core.results.models import check_name
+from core.study.jobs import Request
+from core.study.slides import Slide
+from core.study.stains import HE, stain_in_name
+from viewer.context import Context
+from viewer.pages.dialog import dialog, field, open_dialog, submits
+
+MAX_SHOWN = 48
+TYPICAL_SLIDE_PATCHES = 8000
+MAX_PROTOTYPES = 50
+_OWN = "own"
+
+
+def layout() -> html.Div:
+    own = "A timm or transformers id, a folder, or retccl=/path/to/weights"
+    more = [
+        field("Model name", dbc.Input(id="discover-name", value="patterns")),
+        field("Number of prototypes", dbc.Input(id="discover-count", placeholder="Automatic")),
+    ]
+    body = [
+        html.P(
+            "A sample of patches is grouped into recurring patterns, called prototypes. "
+            "No labels are needed.",
+            className="quiet",
+        ),
+        html.H2("1. Tick the H&E slides"),
+        dbc.Checklist(id="discover-slides", class_name="slide-choices"),
+        html.P(id="discover-slides-note", className="quiet"),
+        html.H2("2. Choose the encoder, the network that reads each patch"),
+        dbc.RadioItems(id="discover-encoder", class_name="encoder-choices"),
+        dbc.Input(id="discover-own", placeholder=own),
+        html.P(id="discover-encoder-note", className="quiet"),
+        html.Div(more, className="two-fields"),
+    ]
+    return dialog("discover", "Find tissue patterns", body, "Start", size="xl")
+
+
+def register(dash: Dash, context: Context) -> None:
+    study = context.study
+
+    @dash.callback(
+        Output("discover-slides", "options"),
+        Output("discover-slides", "value"),
+        Output("discover-slides-note", "children"),
+        Output("discover-encoder", "options"),
+        Output("discover-encoder", "value"),
+        Output("discover-encoder-note", "children"),
+        Input("discover-request", "data"),
+        prevent_initial_call=True,
+    )
+    def show(_: object) -> tuple:
+        open_dialog("discover")
+        slides = [slide for slide in study.slides.all() if slide.info.brightfield]
+        # Those in doubt come first, since only so many can be shown.
+        shown = sorted(slides, key=lambda slide: not _hint(slide))[:MAX_SHOWN]
+        shown.sort(key=slides.index)
+        machine, held = study.setting("machine"), study.recipes()
+        device = machine["device"] if machine else "cpu"
+        known = [recipe.encoder for recipe in held if recipe.encoder in ENCODERS]
+        return (
+            [{"label": _slide_label(slide), "value": slide.id} for slide in shown],
+            [slide.id for slide in shown if slide.is_he and not _hint(slide)],
+            _slides_note(slides, shown),
+            _encoder_options(machine),
+            known[-1] if known else default_encoder(device),
+            f"Times are estimates for this machine's {'CPU' if device == 'cpu' else 'GPU'}; a slide "
+            "is taken as 1 cm² of tissue. Starting downloads the encoder from Hugging Face once."
+            if machine
+            else "This machine is still being timed. Open this again shortly to see estimates.",
+        )
+
+    dash.clientside_callback(
+        f"choice => choice === '{_OWN}' ? {{}} : {{display: 'none'}}",
+        Output("discover-own", "style"),
+        Input("discover-encoder", "value"),
+        prevent_initial_call=True,
+    )
+
+    @dash.callback(
+        Input("discover-go", "n_clicks"),
+        State("discover-slides", "options"),
+        *(State(f"discover-{part}", "value") for part in ("slides", "encoder", "own")),
+        *(State(f"discover-{part}", "value") for part in ("name", "count")),
+        prevent_initial_call=True,
+    )
+    @submits(dash, "discover")
+    def start(
+        shown: list[dict], ticked: list[str], choice: str, own: str, name: str, count: str
+    ) -> dict:
+        arguments = {
+            "models": str(context.models.folder),
+            "name": check_name((name or "").strip()),
+            "encoder": canonical((own or "") if choice == _OWN else choice),
+            "prototypes": _count(count),
+        }
+        slides = [study.slides.find(option["value"]) for option in shown]
+        usable = [slide for slide in slides if slide.id in ticked and slide.mpp]
+        if not usable:
+            raise MorphoscopeError(
+                "Tick at least one slide that has a pixel size. A slide's details let you enter it."
+            )
+        study.slides.describe(ticked, stain=HE)
+        for slide in slides:
+            if slide.id not in ticked and slide.is_he:
+                study.slides.describe([slide.id], stain=_hint(slide) or "Other")
+        for earlier in study.jobs.of_study():
+            study.jobs.dismiss(earlier.id)
+        study.jobs.submit(Request("discover", arguments))
+        return {"slide": usable[0].id}
+
+
+def _hint(slide: Slide) -> str | None:
+    return None if slide.stain else stain_in_name(slide.name)
+
+
+def _count(text: str | None) -> int | None:
+    if not (text := (text or "").strip()):
+        return None
+    if text not in map(str, range(2, MAX_PROTOTYPES + 1)):
+        raise MorphoscopeError(f"Give 2 to {MAX_PROTOTYPES} prototypes, or leave the number empty.")
+    return int(text)
+
+
+def _slide_label(slide: Slide) -> list[object]:
+    hint = _hint(slide)
+    note = f"{hint}, going by its name" if hint else slide.stain if slide.mpp else "No pixel size"
+    return [
+        html.Img(src=f"api/slides/{slide.id}/thumbnail.jpg?v={slide.info.fingerprint}", alt=""),
+        html.Span(slide.name, title=slide.name),
+        html.Small(note),
+    ]
+
+
+def _slides_note(slides: list[Slide], shown: list[Slide]) -> str:
+    note = "Unticked slides are recorded as another stain, and are not analysed."
+    if more := sum(slide.is_he for slide in slides) - sum(slide.is_he for slide in shown):
+        note += f" {more:,} more slides are not shown, and count as H&E."
+    if unscaled := sum(slide.is_he and slide.mpp is None for slide in slides):
+        note += f" Without a pixel size, and left out until one is entered: {unscaled:,}."
+    return note
+
+
+def _encoder_options(machine: dict | None) -> list[dict]:
+    from core.encoders.weights import is_downloaded
+
+    options = []
+    for spec in sorted(ENCODERS.values(), key=lambda spec: (spec.gated, spec.gflops)):
+        if spec.hub_id is None:
+            continue
+        size = "Downloaded" if is_downloaded(spec.name) else f"{spec.download_mb:,} MB"
+        access = "; ask for access first" if spec.gated else ""
+        label = [
+            html.B(spec.title),
+            html.Span(spec.summary),
+            html.Span(size),
+            html.Span(spec.licence + access),
+            html.Span(_estimate(spec, machine) if machine else ""),
+        ]
+        options.append({"label": label, "value": spec.name})
+    return [*options, {"label": [html.B("Another"), html.Span("RetCCL, or your own")], "value": _OWN}]
+
+
+def _estimate(spec: EncoderSpec, machine: dict) -> str:
+    per_s = machine["gflops"] / spec.gflops
+    first = _duration(sample_size(spec.name, machine["device"]) / per_s + 15)
+    return f"First map {first}; {_duration(TYPICAL_SLIDE_PATCHES / per_s)} a slide"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 50:
+        return f"{max(1, round(seconds / 5)) * 5} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,79 @@
+"""The frame around every page.
+
+All pages are in the document at once and `assets/app/main.mjs` shows one, so that opening a slide
+waits for no callback. Scripts fill the elements that are left empty here.
+"""
+
+from pathlib import Path
+
+from dash import ClientsideFunction, Dash, Input, dcc, html
+
+from viewer.context import Context
+from viewer.pages import add_slides, first_map, slide_details, slides, viewer
+
+PAGES = {"slides": ("Slides", "./", slides), "viewer": ("Viewer", "viewer", viewer)}
+DIALOGS = (add_slides, first_map, slide_details)
+
+_INDEX = """<!doctype html>
+<html lang="en" data-bs-theme="dark">
+<head>
+{%metas%}
+<title>{%title%}</title>
+<link rel="icon" href="assets/icon.svg">
+<link rel="stylesheet" href="assets/vendor/bootstrap/bootstrap.min.css">
+STYLES
+{%css%}
+MODULES
+<script src="assets/bridge.js"></script>
+</head>
+<body>
+{%app_entry%}
+{%config%}
+{%scripts%}
+{%renderer%}
+<script src="assets/vendor/openseadragon/openseadragon.min.js"></script>
+</body>
+</html>"""
+
+
+def index_page(assets: Path) -> str:
+    def links(relation: str, pattern: str) -> str:
+        paths = (path.relative_to(assets).as_posix() for path in sorted(assets.glob(pattern)))
+        return "\n".join(f'<link rel="{relation}" href="assets/{path}">' for path in paths)
+
+    page = _INDEX.replace("STYLES", links("stylesheet", "styles/*.css"))
+    return page.replace("MODULES", links("modulepreload", "app/**/*.mjs"))
+
+
+def register(dash: Dash, context: Context) -> None:
+    dash.layout = html.Div(
+        [
+            _header(),
+            html.Div(id="notices", role="status"),
+            *(
+                html.Main(module.layout(), id=f"page-{name}", className="page", hidden=True)
+                for name, (_, _, module) in PAGES.items()
+            ),
+            *(dialog.layout() for dialog in DIALOGS),
+            dcc.Store(id="mounted", data=True),
+        ],
+        id="frame",
+    )
+    dash.clientside_callback(ClientsideFunction("morphoscope", "start"), Input("mounted", "data"))
+    for dialog in DIALOGS:
+        dialog.register(dash, context)
+
+
+def _header() -> html.Header:
+    links = [html.A(title, href=href, id=f"to-{name}") for name, (title, href, _) in PAGES.items()]
+    return html.Header(
+        [
+            html.A([html.Img(src="assets/icon.svg", alt=""), "Morphoscope"], href="./", id="brand"),
+            html.Nav(links),
+            html.Div(id="activity"),
+            html.Span("Synthetic slides", id="synthetic", className="tag warning", hidden=True),
+            html.Label(["Model", html.Select(id="model")], id="model-choice", hidden=True),
+            html.Span("Research use only, not for diagnosis", className="quiet"),
+        ],
+        id="top",
+    )

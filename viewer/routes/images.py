@@ -1,0 +1,59 @@
+"""Pixels: tiles, thumbnails, patches and the colour table."""
+
+import asyncio
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from core.study.slides import Slide
+from viewer.routes.lookup import box_of, context_of, slide_of
+
+THUMBNAIL_PX = 320
+PATCH_PX = 224
+MAX_PATCH_SIDE_PX = 2**14
+
+
+def _cached(request: Request, slide: Slide, content: bytes, kind: str = "image/jpeg") -> Response:
+    """An address that names the slide's fingerprint can never come to mean other pixels."""
+    exact = request.scope["query_string"].endswith(b"v=" + slide.info.fingerprint.encode())
+    age = "31536000, immutable" if exact else "300"
+    return Response(content, headers={"cache-control": f"private, max-age={age}"}, media_type=kind)
+
+
+async def tile(request: Request) -> Response:
+    slide, display, given = slide_of(request), context_of(request).display, request.path_params
+    address = (slide.info, given["level"], given["column"], given["row"])
+    try:
+        # In a thread even when it is stored, since the slide may be on a slow network drive.
+        content = await asyncio.get_running_loop().run_in_executor(None, display.tile, *address)
+    except IndexError as error:
+        raise HTTPException(404, "This slide has no such tile.") from error
+    return _cached(request, slide, content)
+
+
+def thumbnail(request: Request) -> Response:
+    slide = slide_of(request)
+    return _cached(request, slide, context_of(request).display.thumbnail(slide.info, THUMBNAIL_PX))
+
+
+def patch(request: Request) -> Response:
+    slide, box = slide_of(request), box_of(request.path_params["box"])
+    if box.width != box.height or box.width > MAX_PATCH_SIDE_PX:
+        raise HTTPException(400, f"A patch is a square of at most {MAX_PATCH_SIDE_PX} pixels.")
+    return _cached(request, slide, context_of(request).display.patch(slide.info, box, PATCH_PX))
+
+
+def colour_table(request: Request) -> Response:
+    slide = slide_of(request)
+    table = context_of(request).display.colour_table(slide.info) or b""
+    return _cached(request, slide, table, "application/octet-stream")
+
+
+ROUTES = [
+    Route("/tiles/{slide}/{level:int}/{column:int}_{row:int}.jpg", tile),
+    Route("/api/slides/{slide}/thumbnail.jpg", thumbnail),
+    Route("/api/slides/{slide}/patches/{box}.jpg", patch),
+    Route("/api/slides/{slide}/colour-table", colour_table),
+]

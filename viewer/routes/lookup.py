@@ -1,0 +1,43 @@
+"""Turning the parts of a request into checked values."""
+
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from core.geometry import Box
+from core.results.models import Model
+from core.study.slides import Slide
+from viewer.context import Context
+
+MAX_COORDINATE = 2**30
+
+
+def context_of(request: Request) -> Context:
+    return request.app.state.context
+
+
+def slide_of(request: Request) -> Slide:
+    slide = context_of(request).study.slides.get(request.path_params["slide"])
+    if slide is None:
+        raise HTTPException(404, "This study has no such slide. Choose one from the worklist.")
+    return slide
+
+
+def model_of(request: Request) -> Model:
+    return context_of(request).models.find(request.query_params.get("model", ""))
+
+
+def box_of(text: str) -> Box:
+    try:
+        left, top, right, bottom = numbers = [int(part) for part in text.split(",")]
+        if left < right and top < bottom and max(map(abs, numbers)) < MAX_COORDINATE:
+            return Box(left, top, right, bottom)
+    except ValueError:
+        pass
+    raise HTTPException(400, "A region is left,top,right,bottom in whole level-0 pixels.")
+
+
+def fresh_json(content: Any) -> Response:
+    return JSONResponse(content, headers={"cache-control": "no-store"})

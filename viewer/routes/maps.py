@@ -1,0 +1,59 @@
+"""What is drawn over a slide: the tissue mask, and a model's per-patch arrays."""
+
+from dataclasses import asdict
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from core.recipe import TissueSettings
+from core.results.maps import MapFiles, analysis_request
+from core.results.tissue import TissueMask, tissue_mask
+from viewer.routes.lookup import box_of, context_of, fresh_json, model_of, slide_of
+
+_FRESH = {"cache-control": "no-store"}
+
+
+def _mask(request: Request) -> TissueMask:
+    context = context_of(request)
+    chosen = "model" in request.query_params
+    settings = model_of(request).recipe.tissue if chosen else TissueSettings()
+    return tissue_mask(context.study, context.decoders, slide_of(request), settings)
+
+
+def tissue(request: Request) -> Response:
+    mask = _mask(request)
+    return fresh_json({**asdict(mask.raster), "area_mm2": mask.area_mm2, "warnings": mask.warnings})
+
+
+def tissue_image(request: Request) -> Response:
+    return Response(_mask(request).path.read_bytes(), headers=_FRESH, media_type="image/png")
+
+
+def watch(request: Request) -> Response:
+    """The viewer's heartbeat: it keeps this slide's analysis first, and learns how far it is."""
+    study, slide, model = context_of(request).study, slide_of(request), model_of(request)
+    slide.require_he()
+    slide.require_mpp()
+    files = MapFiles(study, model, slide)
+    if files.is_finished():
+        return fresh_json({"version": "finished", "job": None})
+    visible = box_of(text) if (text := request.query_params.get("visible")) else None
+    job = study.jobs.watch(analysis_request(model, slide), visible)
+    return fresh_json({"version": files.running_version(), "job": job.to_json()})
+
+
+def slide_map(request: Request) -> Response:
+    content = MapFiles(context_of(request).study, model_of(request), slide_of(request)).read_bytes()
+    if content is None:
+        raise HTTPException(404, "This slide has no map from that model yet. Open it to make one.")
+    return Response(content, headers=_FRESH, media_type="application/octet-stream")
+
+
+ROUTES = [
+    Route("/api/slides/{slide}/tissue", tissue),
+    Route("/api/slides/{slide}/tissue.png", tissue_image),
+    Route("/api/slides/{slide}/watch", watch, methods=["POST"]),
+    Route("/api/slides/{slide}/map", slide_map),
+]
