@@ -9,8 +9,10 @@ Floats = NDArray[np.floating]
 Bytes = NDArray[np.uint8]
 
 
-def noise(rng: Generator, shape: tuple[int, ...], scale: float, *, octaves: int = 1, fade: float = 0.55) -> Floats:
-    """Unit-variance hills `scale` pixels wide. Each octave is half as wide, `fade` times as high."""
+def noise(
+    rng: Generator, shape: tuple[int, ...], scale: float, *, octaves: int = 1, fade: float = 0.55
+) -> Floats:
+    """Unit-variance hills `scale` pixels wide. Each octave is half as wide and `fade` as high."""
     height, width = shape[:2]
     total = np.zeros((height, width), np.float32)
     for octave in range(octaves):
@@ -27,8 +29,8 @@ def blurred(image: NDArray, sigma: float) -> Floats:
 def scatter(rng: Generator, size: tuple[int, int], spacing: float, *, jitter: float) -> Floats:
     """[n, 2] points over (width, height): a hexagonal lattice, shaken by a part of its spacing."""
     x, y = np.meshgrid(
-        np.arange(0, size[0], spacing, np.float32),
-        np.arange(0, size[1], spacing * 0.866, np.float32),
+        np.arange(0, size[0], spacing, dtype=np.float32),
+        np.arange(0, size[1], spacing * 0.866, dtype=np.float32),
     )
     x[::2] += spacing / 2
     xy = np.column_stack([x.ravel(), y.ravel()])

@@ -37,10 +37,17 @@ _PIECES = (
 )
 _REGIONS = (
     (Tissue.FAT, ((4, 21, 8.5, 5.2, 62), (9, 25, 6, 3, 0), (34, 24.5, 5.5, 3.6, 25))),
-    (Tissue.GLANDULAR_TUMOUR, ((17, 14, 7.6, 6.2, -15), (40.5, 14.5, 5.5, 4.4, 0))),
-    (Tissue.PLEOMORPHIC_TUMOUR, ((24, 11.5, 6.2, 5.2, -45),)),
+    (
+        Tissue.GLANDULAR_TUMOUR,
+        ((17, 14, 7.2, 5.8, -15), (14.5, 19, 3.4, 2.9, 60), (15, 9.2, 3.2, 2.5, 30)),
+    ),
+    (Tissue.GLANDULAR_TUMOUR, ((40.5, 14.5, 5.5, 4.4, 0),)),
+    (Tissue.PLEOMORPHIC_TUMOUR, ((24, 11.5, 6.2, 5.2, -45), (26, 16.3, 3.2, 2.6, 30))),
     (Tissue.NECROSIS, ((20, 13.4, 4.6, 2.9, -25), (22, 11, 2.4, 1.7, -70))),
-    (Tissue.LYMPHOID, ((7.6, 12, 2.5, 1.9, -50), (22, 22.8, 3.4, 2.1, -15), (37.6, 6.8, 5, 3.4, 25))),
+    (
+        Tissue.LYMPHOID,
+        ((7.8, 12.6, 2.7, 2, -55), (22, 22.8, 3.4, 2.1, -15), (37.6, 6.8, 5, 3.4, 25)),
+    ),
 )
 
 
@@ -57,17 +64,19 @@ def resection(rng: Generator) -> Layout:
 
 def biopsy(rng: Generator, shares: Sequence[tuple[Tissue, float]]) -> Layout:
     """One bent piece of about 100 patches, with the types in order from end to end."""
-    x, y = _bent_grid(rng, (24 * PATCH, 24 * PATCH), sway=0.4)
+    x, y = _bent_grid(rng, (24 * PATCH, 24 * PATCH), sway=0.5)
     x, y = x - 12, y - 12
     angle = rng.uniform(-0.6, 0.6) + np.pi * rng.integers(2)
     lengthwise = x * np.cos(angle) + y * np.sin(angle)
     across = y * np.cos(angle) - x * np.sin(angle) + rng.uniform(-0.05, 0.05) * lengthwise**2
     taper = np.exp(rng.uniform(-0.05, 0.05) * lengthwise)
     reach = np.abs(lengthwise) ** 2.4 + np.abs(across * taper * rng.uniform(1.3, 2.6)) ** 2.4
-    area = rng.uniform(94, 106) * PATCH**2
+    area = rng.uniform(97, 107) * PATCH**2
     inside = reach < np.quantile(reach, area / reach.size)
 
-    position = lengthwise + rng.uniform(-0.3, 0.3) * across + rng.uniform(-0.1, 0.1) * across**2
+    # The first type bulges into the next, as a growing tumour does.
+    position = lengthwise + rng.uniform(-0.4, 0.4) * across + rng.uniform(0.08, 0.2) * across**2
+    position += 0.35 * noise(rng, x.shape, 2.5 * PATCH, octaves=2)
     tissues, parts = zip(*shares, strict=True)
     borders = np.quantile(position[inside], np.cumsum(parts)[:-1] / sum(parts))
     return _mounted(np.array(tissues, np.int8)[np.digitize(position, borders)], inside)

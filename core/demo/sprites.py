@@ -126,7 +126,7 @@ def ghost(rng: Generator) -> Picture:
 
 
 def debris(rng: Generator) -> Picture:
-    radius = 1.1 + rng.gamma(1.5, 0.7)
+    radius = min(1.1 + rng.gamma(1.5, 0.6), 3.3)
     return _nucleus(rng, radius * rng.uniform(1, 1.5), radius, dark=rng.uniform(110, 220))
 
 

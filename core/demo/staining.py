@@ -6,7 +6,7 @@ from numpy.random import Generator
 
 from core.demo.fields import Bytes, Floats
 
-HAEMATOXYLIN_EOSIN_BLOOD = np.array([[0.54, 0.70, 0.29], [0.09, 0.57, 0.26], [0.13, 0.80, 0.58]])
+HAEMATOXYLIN_EOSIN_BLOOD = np.array([[0.54, 0.70, 0.29], [0.09, 0.57, 0.26], [0.12, 0.82, 0.50]])
 """Natural-log absorbance of red, green and blue by an amount of 100 of each."""
 
 GLASS_RGB = (244, 243, 246)

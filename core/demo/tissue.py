@@ -36,7 +36,8 @@ def draw_tissue(layout: Layout, rng: Generator) -> Bytes:
     _lymphoid(canvas, layout == Tissue.LYMPHOID)
     _pleomorphic_sheet(canvas, layout == Tissue.PLEOMORPHIC_TUMOUR)
     _glands(canvas, layout == Tissue.GLANDULAR_TUMOUR)
-    _fibres(canvas, 0.6 * ((layout != GLASS) & (blurred(layout == GLASS, 1) > 0.2)), spacing=36)
+    surface = (layout != GLASS) & (blurred(layout == GLASS, 1) > 0.2)
+    _fibres(canvas, surface, spacing=44)
     _vessels(canvas)
     _tears(canvas)
     _mottle(canvas)
@@ -50,9 +51,12 @@ def _fibres(canvas: Canvas, chance: NDArray, *, spacing: float) -> None:
 
 
 def _stroma(canvas: Canvas, region: Region) -> None:
-    _fibres(canvas, region * (0.85 + 0.2 * canvas.noise(180)), spacing=23)
+    canvas.flood(region, (4, 30, 0))
+    _fibres(
+        canvas, region * np.clip(0.85 + 0.25 * canvas.noise(300, octaves=2), 0.4, 1), spacing=23
+    )
     spill = blurred(canvas.layout == Tissue.LYMPHOID, 6) + 0.12 * blurred(~region, 8)
-    inflamed = (0.012 + 0.9 * spill**1.5) * np.exp(0.8 * canvas.noise(200, octaves=2))
+    inflamed = (0.012 + 1.3 * spill**1.5) * np.exp(0.8 * canvas.noise(200, octaves=2))
     canvas.stamp(sprites.lymphocyte, canvas.points(region * inflamed, 17))
 
 
@@ -60,15 +64,14 @@ def _necrosis(canvas: Canvas, region: Region) -> None:
     canvas.flood(region, (5, 38, 4))
     canvas.stamp(sprites.ghost, canvas.points(region * (0.85 + 0.2 * canvas.noise(60)), 13))
     rim = 1 - blurred(region, 4)
-    dust = 0.25 + 0.1 * canvas.noise(140, octaves=2) + rim
+    dust = 0.36 + 0.16 * canvas.noise(220, octaves=2) + rim
     canvas.stamp(sprites.debris, canvas.points(region * dust, 13))
     canvas.stamp(sprites.red_cell, canvas.points(region * 0.12 * canvas.noise(110), 16))
 
 
 def _lymphoid(canvas: Canvas, region: Region) -> None:
     canvas.flood(region, (22, 52, 0))
-    crowding = blurred(region, 2) * (0.93 + 0.1 * canvas.noise(220, octaves=3))
-    crowding *= canvas.layout != GLASS
+    crowding = region * (0.92 + 0.1 * canvas.noise(220, octaves=3))
     canvas.stamp(sprites.lymphocyte, canvas.points(crowding, 12, jitter=0.33))
 
 
@@ -76,8 +79,8 @@ def _pleomorphic_sheet(canvas: Canvas, region: Region) -> None:
     canvas.flood(region, (14, 50, 0))
     _fibres(canvas, region, spacing=45)
     canvas.stamp(sprites.lymphocyte, canvas.points(region, 60))
-    between_septa = np.abs(canvas.noise(170)) > 0.13
-    xy = canvas.points(region & between_septa, 31, jitter=0.27)
+    between_septa = np.abs(canvas.noise(230)) > 0.15
+    xy = canvas.points(region & between_septa, 30, jitter=0.38)
     canvas.stamp(sprites.pleomorphic, xy, canvas.at(canvas.flow, xy) + canvas.rng.random(len(xy)))
 
 
@@ -92,10 +95,10 @@ def _packed(
     seeds = canvas.points(around * (0.87 + 0.1 * canvas.noise(400)), spacing, jitter=0.42)
     push = bend * np.dstack([canvas.noise(1.3 * spacing) for _ in range(2)])
     for polygon, wanted in zip(voronoi(seeds), canvas.at(region, seeds), strict=True):
-        if wanted and np.ptp(polygon, axis=0).max() < 3.5 * spacing:
+        if wanted and np.ptp(polygon, axis=0).max() < 2.8 * spacing:
             outline = along(polygon, corners)
-            where = (outline / CELL_PX).astype(np.float32)
-            outline += cv2.remap(push, where[None], None, cv2.INTER_LINEAR)[0]  # type: ignore[call-overload]
+            x, y = (outline / CELL_PX).T.astype(np.float32, order="C")
+            outline += cv2.remap(push, x[None], y[None], cv2.INTER_LINEAR)[0]
             yield _inset(rounded(outline, 2), gap / 2)
 
 
@@ -110,7 +113,10 @@ def _fat(canvas: Canvas, region: Region) -> None:
     canvas.stamp(sprites.red_cell, canvas.points(region, 34))
     for outline in _packed(canvas, region, spacing=64, gap=1, bend=4, corners=26):
         canvas.trace(outline, (14, canvas.rng.uniform(60, 115), 0), 5)
-        canvas.fill(_inset(outline, canvas.rng.normal(0.9, 0.7, len(outline))), (1, canvas.rng.uniform(3, 7), 0))
+        canvas.fill(
+            _inset(outline, canvas.rng.normal(0.9, 0.7, len(outline))),
+            (1, canvas.rng.uniform(3, 7), 0),
+        )
         if canvas.rng.random() < 0.4:
             canvas.stamp(sprites.spindle, outline[:1], headings(outline)[:1])
 
@@ -119,7 +125,7 @@ def _glands(canvas: Canvas, region: Region) -> None:
     rng = canvas.rng
     _fibres(canvas, region, spacing=36)
     nuclei, angles = [], []
-    for packed in _packed(canvas, region, spacing=104, gap=11, bend=15, corners=30):
+    for packed in _packed(canvas, region, spacing=104, gap=11, bend=12, corners=30):
         outline = rounded(packed, 2)
         tone = rng.uniform(0.85, 1.15)
         canvas.fill(outline, (34 * tone, 72 * tone, 0))
