@@ -20,7 +20,7 @@ class TissueSettings:
     """Smaller pieces, under about 100 µm across, are debris."""
     min_share: float = 0.5
     """The part of a patch that must be tissue."""
-    method: int = 1
+    method: int = 2
     """Raised whenever detection changes, so that stored masks are not mistaken for new ones."""
 
 

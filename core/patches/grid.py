@@ -10,7 +10,8 @@ from core.geometry import Raster
 from core.patches.tissue import PEN, TISSUE
 from core.recipe import TissueSettings
 
-MAX_INK_SHARE = 0.1
+MAX_INK_SHARE = 0.25
+"""Of the pen label, which includes a margin around each stroke."""
 
 
 def tissue_patches(
@@ -44,7 +45,7 @@ def _lattice_lines(start: int, length: float, side_px: int) -> NDArray[np.int64]
 
 def _cell_shares(
     mask: NDArray[np.bool_], rows: NDArray[np.floating], columns: NDArray[np.floating]
-) -> NDArray[np.float64]:
+) -> NDArray[np.floating]:
     """The part of each cell that the mask covers, for cell edges given in mask pixels."""
     # A summed-area table is bilinear within a pixel, so interpolating it gives exact areas.
     table = cv2.integral(mask.view(np.uint8))
@@ -53,7 +54,7 @@ def _cell_shares(
     return np.round(areas / np.outer(np.diff(rows), np.diff(columns)), 4)
 
 
-def _between(sums: np.ndarray, edges: NDArray[np.floating]) -> NDArray[np.float64]:
+def _between(sums: np.ndarray, edges: NDArray[np.floating]) -> NDArray[np.floating]:
     """Differences of running sums between fractional rows; nothing lies beyond either end."""
     edges = np.clip(edges, 0, len(sums) - 1)
     below = np.minimum(edges.astype(int), len(sums) - 2)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
-Plane = NDArray[np.float32]
+Plane = NDArray[np.floating]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +25,9 @@ class Scale:
 
     def mean(self, values: np.ndarray, um: float) -> Plane:
         return np.asarray(cv2.blur(values.astype(np.float32, copy=False), self.window(um)))
+
+    def most(self, values: Plane, um: float) -> Plane:
+        return np.asarray(cv2.dilate(values, np.ones(self.window(um), np.uint8)))
 
     def peaks(self, values: Plane, um: float) -> Plane:
         """The height of details narrower than this; a shadow's ramp or a seam's step has none."""
@@ -50,9 +53,8 @@ class Regions:
 
     def __init__(self, mask: Mask, *, diagonal: bool = True) -> None:
         self._mask = mask
-        count, self._ids = cv2.connectedComponents(
-            mask.view(np.uint8), connectivity=8 if diagonal else 4
-        )
+        count, ids = cv2.connectedComponents(mask.view(np.uint8), connectivity=8 if diagonal else 4)
+        self._ids = np.asarray(ids, np.int32)
         self.areas = np.bincount(self._ids[mask], minlength=count)
 
     def overlap(self, other: Mask) -> NDArray[np.intp]:
@@ -64,4 +66,4 @@ class Regions:
         return self.overlap(border) > 0
 
     def where(self, chosen: Mask) -> Mask:
-        return chosen[self._ids] & self._mask
+        return chosen.take(self._ids) & self._mask
