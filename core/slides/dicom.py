@@ -1,9 +1,11 @@
 """A DICOM slide is a series of files in one folder, one or more for each level."""
 
+import os
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import BinaryIO
 
 WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
 
@@ -17,6 +19,8 @@ class Instance:
     size: tuple[int, int] = (0, 0)
     mpp: float | None = None
     is_split: bool = False
+    hides_ycbcr: bool = False
+    """The header says RGB, and the JPEG frames say YCbCr."""
 
 
 def read_instance(path: Path) -> Instance | None:
@@ -36,7 +40,11 @@ def _parse(path: Path, _size: int, _modified: int) -> Instance | None:
     import pydicom
 
     try:
-        header = pydicom.dcmread(path, stop_before_pixels=True, defer_size="64 KB")
+        with path.open("rb") as file:
+            header = pydicom.dcmread(file, stop_before_pixels=True, defer_size="64 KB")
+            claims_rgb = header.get("PhotometricInterpretation") == "RGB"
+            is_jpeg = header.file_meta.get("TransferSyntaxUID") == pydicom.uid.JPEGBaseline8Bit
+            hides_ycbcr = claims_rgb and is_jpeg and _starts_with_jfif(file)
         if header.file_meta.MediaStorageSOPClassUID != WHOLE_SLIDE_CLASS:
             return Instance(path, None)
         shared = (header.get("SharedFunctionalGroupsSequence") or [pydicom.Dataset()])[0]
@@ -49,9 +57,18 @@ def _parse(path: Path, _size: int, _modified: int) -> Instance | None:
             size=(header.TotalPixelMatrixColumns, header.TotalPixelMatrixRows),
             mpp=1000 * float(spacing_mm[1]) if spacing_mm else None,
             is_split=header.get("InConcatenationNumber", 1) != 1,
+            hides_ycbcr=hides_ycbcr,
         )
     except Exception:  # pydicom has no one error for a malformed file.
         return None
+
+
+def _starts_with_jfif(file: BinaryIO) -> bool:
+    """From the pixel data's tag, past the offset table, to the first frame. JFIF means YCbCr."""
+    table_length = int.from_bytes(file.read(20)[16:], "little")
+    file.seek(table_length + 8, os.SEEK_CUR)
+    start = file.read(64)
+    return start[6:11] == b"JFIF\0" and b"Adobe" not in start
 
 
 def series_in(folder: Path) -> dict[str, list[Instance]]:

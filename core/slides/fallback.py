@@ -11,6 +11,7 @@ from typing import Any
 
 import large_image.config
 import numpy as np
+import zarr
 from cachetools import LRUCache, cached
 from large_image_source_pil import PILFileTileSource
 from large_image_source_tifffile import TifffileFileTileSource
@@ -57,7 +58,22 @@ class ImageSource:
 
 
 class _TileSource(TifffileFileTileSource):
+    """Mends what large-image 1.35 gets wrong for our use."""
+
     cacheName = "tilesource"
+
+    @property
+    def frames(self) -> int:
+        """The original decodes the first tile to count them, and that tile may be damaged."""
+        return self._framecount
+
+    def _getZarrArray(self, series: Any, index: int) -> tuple[list[Any], bool]:
+        """The original cannot open a pyramid under zarr 3, and loads flat images whole."""
+        with self._zarrlock:
+            if index not in self._zarrcache:
+                stores = (series.aszarr(level=level) for level in range(len(series.levels)))
+                self._zarrcache[index] = [zarr.open(store, mode="r") for store in stores]
+            return self._zarrcache[index], True
 
     def getPixel(self, **_: Any) -> None:
         """The constructor reads the last pixel, and would refuse a slide for one damaged tile."""
@@ -73,6 +89,9 @@ class TiffSource:
         weakref.finalize(self, source._tf.close)
         series = source._baseSeries
         self._page = page = series.keyframe
+        # Its frames run through every image of the same kind, a label among them.
+        position = source._series.index(source._tf.series.index(series))
+        self._first_frame = position * (source.frames // len(source._series))
         self._colour = is_colour(page)
         self._channels = min(series.sizes.get("channel", 1), len(CHANNEL_COLOURS))
         full = page.imagewidth, page.imagelength
@@ -122,7 +141,9 @@ class TiffSource:
         """[row, column, sample or channel] of the first focal plane, in the file's own type."""
         zoom = self._source.levels - 1 - round(math.log2(self._levels[level].downsample))
         frames = [
-            self._source.getTile(column, row, zoom, numpyAllowed="always", frame=frame)
+            self._source.getTile(
+                column, row, zoom, numpyAllowed="always", frame=self._first_frame + frame
+            )
             for frame in range(1 if self._colour else self._channels)
         ]
         box = tile_box(self._levels[level], column, row)

@@ -58,6 +58,9 @@ class SlideInfo:
     background: tuple[int, int, int] = (255, 255, 255)
     jpeg_tiles: tuple[JpegTiles, ...] = ()
 
+    def jpeg_tiles_of(self, level: int) -> JpegTiles | None:
+        return next((tiles for tiles in self.jpeg_tiles if tiles.level == level), None)
+
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self).items()
         return {key: list(value) if isinstance(value, tuple) else value for key, value in fields}

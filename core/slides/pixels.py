@@ -28,7 +28,7 @@ def read_patches(
     info: SlideInfo, xy: NDArray[np.integer], side_px: int, out_px: int
 ) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
     """[n, 2] top-left corners -> patches [n, out_px, out_px, 3], and [n] which could be read."""
-    regions = Regions(info, mend=False)
+    regions = Regions(info, rough=False)
     patches = np.zeros((len(xy), out_px, out_px, 3), np.uint8)
     readable = np.zeros(len(xy), bool)
     for index, (x, y) in enumerate(xy):
@@ -43,7 +43,7 @@ def read_overview(info: SlideInfo, downsample: float) -> Overview:
     """The scanned area; the last row and column may reach past it."""
     bounds = info.bounds
     raster = Raster(bounds.left, bounds.top, downsample)
-    regions = Regions(info, mend=True)
+    regions = Regions(info, rough=True)
     width, height = math.ceil(bounds.width / downsample), math.ceil(bounds.height / downsample)
     pixels = regions.read(raster, width, height)
     scanned = pixels[..., 3] >= 128

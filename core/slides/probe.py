@@ -17,7 +17,14 @@ from core.slides.colour import srgb_transform
 from core.slides.info import MPP_RANGE, Level, Reader, SlideInfo
 from core.slides.scan import absolute, entry_file
 from core.slides.sources import OpenSlideSource, Source, open_source
-from core.slides.tiff import declared_mpp, find_jpeg_tiles, is_colour, is_truncated, main_series
+from core.slides.tiff import (
+    declared_mpp,
+    find_jpeg_tiles,
+    has_other_scenes,
+    is_colour,
+    is_truncated,
+    main_series,
+)
 
 # An image without tiles has to be decoded whole.
 MAX_UNTILED_PIXELS = 80_000_000
@@ -58,7 +65,7 @@ def probe(path: Path) -> SlideInfo:
 def _probe(path: Path, stack: ExitStack) -> SlideInfo:
     with path.open("rb") as file:
         magic = file.read(4)
-    vendor = openslide.OpenSlide.detect_format(path.resolve())
+    vendor = openslide.OpenSlide.detect_format(path)
     series = dicom.series_of(path)
     _refuse_incomplete(path, magic, vendor, series)
     tiff = None
@@ -69,6 +76,8 @@ def _probe(path: Path, stack: ExitStack) -> SlideInfo:
     mpp_xy, brightfield = None, True
     if tiff:
         mpp_xy, brightfield = declared_mpp(tiff), is_colour(main_series(tiff).keyframe)
+        if has_other_scenes(tiff):
+            notes.append("The file holds several scanned regions. Only the largest is read.")
     elif not vendor:
         mpp_xy, brightfield = _image_facts(path, magic)
 
@@ -93,6 +102,8 @@ def _probe(path: Path, stack: ExitStack) -> SlideInfo:
     brightfield = brightfield and max(red, green, blue) > 64
     if not brightfield:
         notes.append("This is a greyscale or fluorescence image: it can be viewed, not analysed.")
+    if any(member.hides_ycbcr and member.is_level for member in series):
+        notes.append("The DICOM header says RGB, but its tiles are YCbCr. They are read as YCbCr.")
     levels = pyramid.complete(_stored_levels(source, series, notes))
     info = SlideInfo(
         path=str(path),
@@ -138,6 +149,8 @@ def _check_tiff(path: Path, tiff: TiffFile) -> None:
         raise SlideError(f"{path.name} is neither RGB nor greyscale. Save it as RGB.")
     if not page.is_tiled:
         _check_untiled(path, page.imagewidth, page.imagelength)
+    elif page.tilewidth * page.tilelength > MAX_UNTILED_PIXELS:
+        raise _too_large(path)
 
 
 def _check_untiled(path: Path, width: int, height: int) -> None:
@@ -174,10 +187,12 @@ def _open(path: Path, vendor: str | None, tiff: TiffFile | None) -> tuple[Reader
     if not tiff:
         reader: Reader = "openslide" if vendor else "image"
         return reader, open_source(path, reader)
-    series = main_series(tiff)
-    page = series.keyframe
-    # OpenSlide would open some of the others too, but miss their channels, depth or pyramid.
-    if vendor and is_colour(page) and page.bitspersample == 8 and not (page.subifds or page.index):
+    page = main_series(tiff).keyframe
+    # OpenSlide would open some of the others too, but miss their channels, depth or pyramid, or
+    # believe a tag that says RGB over JPEG tiles that say YCbCr.
+    is_plain = is_colour(page) and page.bitspersample == 8 and not (page.subifds or page.index)
+    hides_ycbcr = vendor == "generic-tiff" and page.photometric == PHOTOMETRIC.RGB and page.is_jfif
+    if vendor and is_plain and not hides_ycbcr:
         try:
             return "openslide", OpenSlideSource(path)
         except openslide.OpenSlideError:
@@ -212,8 +227,7 @@ def _stored_levels(source: Source, series: list[dicom.Instance], notes: list[str
 
 def _bounds(properties: Mapping[str, str], canvas: Box) -> Box:
     left, top, width, height = (
-        int(properties.get(f"openslide.bounds-{key}", default))
-        for key, default in dict(x=0, y=0, width=canvas.width, height=canvas.height).items()  # noqa: C408
+        int(properties.get(f"openslide.bounds-{key}", 0)) for key in ("x", "y", "width", "height")
     )
     bounds = pyramid.overlap(Box(left, top, left + width, top + height), canvas)
     return bounds if bounds.width and bounds.height else canvas

@@ -6,19 +6,30 @@ pixel was scanned, from 0 to 255.
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image
 
 from core.errors import SlideError
 from core.geometry import Box, Raster
 from core.slides.handles import source_for
-from core.slides.info import Level, SlideInfo
+from core.slides.info import JpegTiles, Level, SlideInfo
 from core.slides.pyramid import best_level, overlap, stored_levels, tile_box, tiles_under, within
 from core.slides.sources import Pixels
+from core.slides.stored import read_tile
 
 BLOCK_PX = 2048
 MAX_SHRINK = 256
+# Enlarging a level this much is better than reading 16 times the pixels from the next one.
+ROUGH_ZOOM = 1.25
+# JPEG can be decoded straight to these fractions of its size, several times faster than in full.
+JPEG_SHRINKS = {
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+}
 MAX_DAMAGED_TILES = 1000
 # Not the background colour: what cannot be read must not look like glass.
 UNREADABLE = (128, 128, 128, 0)
@@ -31,18 +42,19 @@ class DamagedTile(SlideError):
 class Regions:
     """Reads one slide, for one request.
 
-    With `mend`, a damaged tile is filled in from another level and counted, instead of raising.
+    `rough` is for overviews. A damaged tile is then filled in from another level and counted,
+    instead of raising, and speed may cost a little sharpness, though never position.
     """
 
-    def __init__(self, info: SlideInfo, *, mend: bool) -> None:
+    def __init__(self, info: SlideInfo, *, rough: bool) -> None:
         self._info = info
         self._source = source_for(info)
         self._stored = stored_levels(info.levels)
-        self._mend = mend
+        self._rough = rough
         self.damaged_tiles = 0
 
     def read(self, raster: Raster, width: int, height: int) -> Pixels:
-        level = best_level(self._stored, raster.downsample)
+        level = best_level(self._stored, raster.downsample * (ROUGH_ZOOM if self._rough else 1))
         corner = raster.left, raster.top
         return self._resample(level, corner, raster.downsample, width, height, self._spares(level))
 
@@ -72,7 +84,10 @@ class Regions:
         """Shrinks by a whole factor block by block, then by the remaining fraction at once."""
         x, y, scale = (round(value / level.downsample, 9) for value in (*corner, downsample))
         shrink = min(MAX_SHRINK, max(1, math.floor(scale)))
-        left, top = math.floor(x), math.floor(y)
+        jpegs = self._info.jpeg_tiles_of(self._info.levels.index(level)) if self._rough else None
+        # TIFF's tile sides are multiples of 16, so each of these divides them.
+        early = max((n for n in JPEG_SHRINKS if jpegs and n <= shrink), default=1)
+        shrink, left, top = (math.floor(value / early) * early for value in (shrink, x, y))
         x, y, scale = (x - left) / shrink, (y - top) / shrink, scale / shrink
         window = x, y, round(x + width * scale, 5), round(y + height * scale, 5)
         columns, rows = math.ceil(window[2]), math.ceil(window[3])
@@ -87,19 +102,46 @@ class Regions:
                     left + (column + block.shape[1]) * shrink,
                     top + (row + block.shape[0]) * shrink,
                 )
-                pixels = self._block(level, box, spares)
-                block[:] = pixels if shrink == 1 else as_image(pixels).reduce(shrink)
+                if jpegs and early > 1:
+                    pixels = self._jpeg_block(level, box, spares, jpegs, early)
+                else:
+                    pixels = self._block(level, box, spares)
+                block[:] = _reduced(pixels, shrink // early)
         if window == (0, 0, width, height):
             return shrunk
         return np.asarray(
             as_image(shrunk).resize((width, height), Image.Resampling.BICUBIC, window)
         )
 
+    def _jpeg_block(
+        self, level: Level, box: Box, spares: Sequence[Level], jpegs: JpegTiles, shrink: int
+    ) -> Pixels:
+        """`_block`, already shrunk. Tiles that are not plain and sound take the long way."""
+        frame = _divided(box, shrink)
+        pixels = self._blank(frame)
+        width, height = level.tile_width, level.tile_height
+        with Path(self._info.path).open("rb", buffering=0) as file:
+            for column, row in tiles_under(level, box):
+                tile = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
+                part = overlap(tile, box)
+                small = _divided(part, shrink)
+                jpeg = read_tile(file, jpegs, level, column, row)
+                coded = np.frombuffer(jpeg or b"", np.uint8)
+                bgr = cv2.imdecode(coded, JPEG_SHRINKS[shrink]) if jpeg else None
+                pixels[within(frame, small)] = (
+                    _reduced(self._block(level, part, spares), shrink)
+                    if bgr is None
+                    else cv2.cvtColor(bgr, cv2.COLOR_BGR2RGBA)[
+                        within(_divided(tile, shrink), small)
+                    ]
+                )
+        return pixels
+
     def _block(self, level: Level, box: Box, spares: Sequence[Level]) -> Pixels:
         try:
             return self._decode(level, box)
         except DamagedTile:
-            if not self._mend:
+            if not self._rough:
                 raise
         pixels = self._blank(box)
         for column, row in tiles_under(level, box):
@@ -148,6 +190,14 @@ class Regions:
     def _blank(self, box: Box) -> Pixels:
         pixel = np.array([*self._info.background, 0], np.uint8).view(np.uint32)[0]
         return np.full((box.height, box.width, 1), pixel).view(np.uint8)
+
+
+def _divided(box: Box, by: int) -> Box:
+    return Box(box.left // by, box.top // by, box.right // by, box.bottom // by)
+
+
+def _reduced(pixels: Pixels, by: int) -> Pixels:
+    return pixels if by == 1 else np.asarray(as_image(pixels).reduce(by))
 
 
 def as_image(pixels: Pixels) -> Image.Image:

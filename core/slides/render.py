@@ -22,13 +22,13 @@ Rendered = tuple[bytes, bool]
 
 def tile(info: SlideInfo, level: Level, column: int, row: int) -> Rendered:
     # A computed tile spans many stored ones, and one of them should not blank the rest.
-    regions = Regions(info, mend=level.stored is None)
+    regions = Regions(info, rough=level.stored is None)
     pixels = regions.read_level(level, tile_box(level, column, row))
     return _jpeg(as_image(pixels)), not regions.damaged_tiles
 
 
 def picture(info: SlideInfo, raster: Raster, size: tuple[int, int]) -> Rendered:
-    regions = Regions(info, mend=True)
+    regions = Regions(info, rough=True)
     image = as_image(regions.read(raster, *size)).convert("RGB")
     return _jpeg(_in_srgb(info, image)), not regions.damaged_tiles
 

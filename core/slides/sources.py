@@ -7,8 +7,10 @@ from typing import Protocol
 import numpy as np
 import openslide
 from numpy.typing import NDArray
+from PIL import Image
 
 from core.geometry import Box
+from core.slides.dicom import series_of
 from core.slides.info import Reader
 from core.slides.pyramid import TILE_PX
 
@@ -53,6 +55,8 @@ class OpenSlideSource:
         self.sizes = list(slide.level_dimensions)
         self.tile_sizes = [self._tile_size(level) for level in range(slide.level_count)]
         self._downsamples = slide.level_downsamples
+        # OpenSlide believes the header, and would show such a level's glass as salmon pink.
+        self._ycbcr_sizes = {member.size for member in series_of(path) if member.hides_ycbcr}
 
     def read(self, level: int, box: Box) -> Pixels:
         downsample = self._downsamples[level]
@@ -64,6 +68,10 @@ class OpenSlideSource:
             except openslide.OpenSlideError:
                 self._slide = None
                 raise
+        if self.sizes[level] in self._ycbcr_sizes:
+            *samples, alpha = region.split()
+            region = Image.merge("YCbCr", samples).convert("RGB")
+            region.putalpha(alpha)
         return np.asarray(region)
 
     def icc_profile(self) -> bytes | None:
@@ -72,8 +80,7 @@ class OpenSlideSource:
 
     def _opened(self) -> openslide.OpenSlide:
         if self._slide is None:
-            # MRXS and DICOM keep their other files beside the real file, not beside a link to it.
-            self._slide = openslide.OpenSlide(self._path.resolve())
+            self._slide = openslide.OpenSlide(self._path)
             self._slide.set_cache(_decode_cache)
         return self._slide
 

@@ -1,5 +1,6 @@
 """A TIFF's own JPEG tiles, made into files that a browser shows, without decoding them."""
 
+import re
 import struct
 import threading
 from contextlib import suppress
@@ -18,6 +19,8 @@ START, END = b"\xff\xd8", b"\xff\xd9"
 FRAME_MARKERS, SCAN_MARKER = (0xC0, 0xC1, 0xC2), 0xDA
 # What an interrupted copy leaves. A very flat tile can hold it too, and only loses the shortcut.
 HOLE = bytes(256)
+# Among coded samples, FF is followed only by a stuffed zero or a restart number.
+STRAY_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7]")
 
 
 def jpeg_header(tables: bytes, *, is_rgb: bool) -> bytes:
@@ -27,7 +30,10 @@ def jpeg_header(tables: bytes, *, is_rgb: bool) -> bytes:
 
 
 def read_tile(file: Any, tiles: JpegTiles, level: Level, column: int, row: int) -> bytes | None:
-    """None for a tile that is empty or visibly damaged."""
+    """None for a tile that is cut by the level's edge, empty or visibly damaged."""
+    whole_columns, whole_rows = level.width // level.tile_width, level.height // level.tile_height
+    if not (0 <= column < whole_columns and 0 <= row < whole_rows):
+        return None
     index = row * -(-level.width // level.tile_width) + column
     length = _entry(file, tiles.lengths_at, tiles.length_format, index)
     if not 0 < length <= MAX_TILE_BYTES:
@@ -42,7 +48,8 @@ def read_tile(file: Any, tiles: JpegTiles, level: Level, column: int, row: int) 
     while at + 4 < len(data) and data[at] == 0xFF:
         marker, end = data[at + 1], at + 2 + int.from_bytes(data[at + 2 : at + 4])
         if marker == SCAN_MARKER:
-            return b"".join([*parts, data[at:]]) if fits else None
+            sound = fits and not STRAY_MARKER.search(data, end, length - 2)
+            return b"".join([*parts, data[at:]]) if sound else None
         if marker in FRAME_MARKERS:
             fits = data.startswith(frame, at + 4)
         # Application segments go: JFIF would overrule Adobe's marker, and a browser would apply
@@ -79,18 +86,13 @@ class StoredTiles:
         self._lock = threading.Lock()
 
     def get(self, info: SlideInfo, level: int, column: int, row: int) -> bytes | None:
-        tiles = next((tiles for tiles in info.jpeg_tiles if tiles.level == level), None)
-        if tiles is None:
-            return None
-        grid = info.levels[level]
-        whole_columns, whole_rows = grid.width // grid.tile_width, grid.height // grid.tile_height
-        if 0 <= column < whole_columns and 0 <= row < whole_rows:
+        if tiles := info.jpeg_tiles_of(level):
             # The decoder, which is asked next, explains any of these. ValueError is a file that
             # another thread has just evicted.
             with suppress(SlideError, OSError, ValueError, struct.error):
                 opened = self._open(info)
                 with opened.lock:
-                    return read_tile(opened.file, tiles, grid, column, row)
+                    return read_tile(opened.file, tiles, info.levels[level], column, row)
         return None
 
     def close(self) -> None:

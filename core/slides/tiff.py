@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from typing import Any
 from xml.etree import ElementTree
 
@@ -14,6 +15,7 @@ from core.slides.pyramid import tile_box
 from core.slides.sources import Source
 from core.slides.stored import jpeg_header, read_tile
 
+SIDE_IMAGES = "label|macro|overview|preview|thumb"
 MICRONS_PER = {"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6} | dict.fromkeys(
     ("\N{MICRO SIGN}m", "\N{GREEK SMALL LETTER MU}m", "um", "micron", "microns", r"\u00B5m"), 1.0
 )
@@ -22,6 +24,11 @@ MICRONS_PER = {"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6} | dict.fromkeys(
 def main_series(tiff: TiffFile) -> Any:
     """The largest image: never the label or the macro photograph."""
     return max(tiff.series, key=lambda series: math.prod(series.shape))
+
+
+def has_other_scenes(tiff: TiffFile) -> bool:
+    scenes = [s for s in tiff.series if not re.search(SIDE_IMAGES, s.name, re.IGNORECASE)]
+    return tiff.is_ome and len(scenes) > 1
 
 
 def is_colour(page: Any) -> bool:
