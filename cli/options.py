@@ -20,7 +20,7 @@ ModelName = Annotated[
 ]
 SlideNames = Annotated[
     list[str] | None,
-    Argument(metavar="[SLIDE]...", help="Names or ids. Without any: every H&E slide."),
+    Argument(metavar="SLIDE", help="Names or ids. Without any: every H&E slide."),
 ]
 EncoderName = Annotated[
     str | None,

@@ -30,7 +30,7 @@ NoBrowser = Annotated[bool, Option("--no-browser", help="Only print the link.")]
 
 def serve(
     paths: Annotated[
-        list[Path] | None, Argument(metavar="[PATH]...", help="Slides or folders to add first.")
+        list[Path] | None, Argument(metavar="PATH", help="Slides or folders to add first.")
     ] = None,
     mpp: options.Mpp = None,
     port: Port = None,

@@ -21,7 +21,7 @@ MAX_NOTES = 10
 
 
 def add(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Slide files or folders.")],
+    paths: Annotated[list[Path], Argument(metavar="PATH", help="Slide files or folders.")],
     mpp: options.Mpp = None,
     stain: Annotated[str | None, Option(help="Their stain, if it is not H&E.")] = None,
     patient: Annotated[str | None, Option(help="Their patient.")] = None,

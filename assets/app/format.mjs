@@ -16,4 +16,5 @@ export function duration(seconds) {
 export const length = (microns) =>
   microns >= 1000 ? `${+(microns / 1000).toPrecision(3)} mm` : `${+microns.toPrecision(3)} µm`;
 
-export const stainOf = (slide) => (slide.brightfield ? (slide.stain ?? "H&E") : "Not brightfield");
+export const stainOf = (slide) =>
+  slide.brightfield ? (slide.stain ?? "H&E (assumed)") : "Not brightfield";

@@ -1,6 +1,7 @@
 """The one process that owns the device. It takes jobs from the study, the most urgent first."""
 
 import contextlib
+import itertools
 import logging
 import os
 import signal
@@ -8,6 +9,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -25,6 +27,8 @@ from core.study.study import Study
 IDLE_S = 0.05
 REPORT_EVERY_S = 0.25
 PACE_WINDOW_S = 15
+TIMINGS = 6
+TIMINGS_APART_S = 2
 
 
 class _SetAside(Exception):
@@ -126,16 +130,21 @@ class _JobProgress(Progress):
             return False
 
 
-def warm_up(engine: Engine, models: Models) -> None:
-    """Measures this machine and loads the study's encoder before anybody is waiting for it."""
+def idle_work(engine: Engine, models: Models) -> Iterator[None]:
+    """Times this machine and loads the study's encoder before anybody waits for it, in steps."""
     from core.encoders.device import measure_gflops
 
-    engine.study.set("machine", {"device": engine.device, "gflops": measure_gflops(engine.device)})
-    reference = engine.study.setting("model")
-    # A job will meet the same error, and has somewhere to show it.
-    with contextlib.suppress(MorphoscopeError):
-        if reference and not engine.study.jobs.most_urgent():
-            engine.encoder(models.find(reference).recipe)
+    best = 0.0
+    # The browser is starting too, so one timing alone could be several times too slow.
+    for timing in range(TIMINGS):
+        best = max(best, measure_gflops(engine.device))
+        engine.study.set("machine", {"device": engine.device, "gflops": best})
+        yield
+        if timing == 0 and (reference := engine.study.setting("model")):
+            # A job will meet the same error, and has somewhere to show it.
+            with contextlib.suppress(MorphoscopeError):
+                engine.encoder(models.find(reference).recipe)
+        yield from itertools.repeat(None, round(TIMINGS_APART_S / IDLE_S))
 
 
 def _exit_with_parent() -> None:
@@ -147,20 +156,17 @@ def _exit_with_parent() -> None:
 def main(study_folder: Path, models_folder: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Tiles and the browser come first.
-    psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 19))
+    process = psutil.Process()
+    process.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", min(19, process.nice() + 5)))
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     study = Study(study_folder)
     with FileLock(study.folder / "worker.lock"), Engine(study, download=False) as engine:
         study.jobs.requeue_running()
-        worker = Worker(engine)
-        warm = False
+        worker, idling = Worker(engine), idle_work(engine, Models(models_folder))
         while True:
-            if worker.run_next():
-                continue
-            if not warm:
-                warm_up(engine, Models(models_folder))
-                warm = True
-            time.sleep(IDLE_S)
+            if not worker.run_next():
+                next(idling, None)
+                time.sleep(IDLE_S)
 
 
 if __name__ == "__main__":

@@ -131,7 +131,7 @@ def _count(text: str | None) -> int | None:
 
 def _slide_label(slide: Slide) -> list[object]:
     hint = _hint(slide)
-    note = f"{hint}, going by its name" if hint else slide.stain if slide.mpp else "No pixel size"
+    note = f"{hint}?" if hint else slide.stain if slide.mpp else "No pixel size"
     return [
         html.Img(src=f"api/slides/{slide.id}/thumbnail.jpg?v={slide.info.fingerprint}", alt=""),
         html.Span(slide.name, title=slide.name),

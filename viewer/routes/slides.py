@@ -34,7 +34,6 @@ def one_slide(request: Request) -> Response:
             "levels": [asdict(level) for level in slide.info.levels],
             "bounds": asdict(slide.info.bounds),
             "has_icc": slide.info.has_icc,
-            "background": slide.info.background,
         }
     )
 

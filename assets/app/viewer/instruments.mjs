@@ -64,11 +64,22 @@ function scaleBar(stage) {
   };
 }
 
+/** The glass along a thumbnail's top edge, so that the slide has no visible border. */
+function glassColour(image) {
+  const context = new OffscreenCanvas(31, 1).getContext("2d");
+  context.drawImage(image, 0, 0, image.naturalWidth, 2, 0, 0, 31, 1);
+  const { data } = context.getImageData(0, 0, 31, 1);
+  const median = (channel) => data.filter((_, at) => at % 4 === channel).sort()[15];
+  const colour = [0, 1, 2].map(median);
+  return Math.max(...colour) - Math.min(...colour) < 16 ? `rgb(${colour})` : "";
+}
+
 function overview(stage) {
   const host = byId("overview");
   const [image, canvas] = [h("img", { alt: "Whole slide", draggable: false }), h("canvas")];
   let scale = 1;
   fill(host, image, canvas);
+  image.onload = () => (stage.host.style.background = glassColour(image));
   host.onpointerdown = host.onpointermove = (event) => {
     if (event.buttons !== 1 || !stage.slide) return;
     if (event.type === "pointerdown") host.setPointerCapture(event.pointerId);

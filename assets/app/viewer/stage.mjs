@@ -3,7 +3,7 @@
 import { h } from "../dom.mjs";
 import { tileSource } from "./tiles.mjs";
 
-const FIT_MARGIN = 0.94;
+const FIT_MARGIN = 0.92;
 
 /** Emits "move" on every frame, "rest" once still, "pick" on a click and "unreadable". */
 export class Stage extends EventTarget {
@@ -57,7 +57,6 @@ export class Stage extends EventTarget {
     if (turn !== this.#turn) return this.osd.world.removeItem(item);
     this.slide = slide;
     this.osd.viewport.resize(new OpenSeadragon.Point(...this.size), true);
-    this.host.style.background = `rgb(${slide.background})`;
     if (view) this.setView(view, true);
     else this.fit(true, 0);
   }

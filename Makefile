@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+
+.PHONY: demo test lint bench browser
+
+demo: $(VENV)/.app
+	$(BIN)/morphoscope demo
+
+test: lint browser
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.bench browser
+	$(BIN)/python -m benchmarks $(ONLY)
+
+# A browser on PATH; else Debian's, as root; else Playwright's own.
+browser: $(VENV)/.test
+	@$(BIN)/python -m tests.browser.chromium \
+	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium \
+	     && $(BIN)/python -m tests.browser.chromium; } \
+	|| $(BIN)/playwright install chromium
+
+$(VENV)/.app: requirements.txt pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --editable .
+	@touch $@
+
+$(VENV)/.test $(VENV)/.bench: $(VENV)/.%: $(VENV)/.app
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@

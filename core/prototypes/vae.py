@@ -1,0 +1,170 @@
+"""The variational autoencoder in whose latent the patches are grouped.
+
+The paper's network starts from random weights, so each seed measures distance differently. The
+default adds it as a correction to probabilistic PCA, which is the best linear VAE and has no seed.
+"""
+
+import copy
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Generator, Tensor, nn
+
+from core.progress import Progress
+from core.prototypes.prototypes import CHUNK_ROWS, Embedding
+
+STAGE = "Learning the tissue's variation"
+HIDDEN_RATIOS = (0.75, 0.625)
+DROPOUT = 0.2
+MAX_EPOCHS = 50
+MIN_GAIN = 1e-4
+MAX_HELD_OUT = 1024
+MIN_NOISE = 0.05
+"""Of a standardised feature's variance. A small sample would otherwise claim to have no noise."""
+
+
+@dataclass(frozen=True, slots=True)
+class Training:
+    max_width: int
+    batch_rows: int
+    max_steps: int
+    patience: int
+    """Checks of the held-out loss without a gain before stopping. Half as many halve the rate."""
+    check_steps: int
+    """Steps between checks, unless an epoch is shorter."""
+
+
+RESIDUAL = Training(max_width=192, batch_rows=128, max_steps=500, patience=4, check_steps=50)
+PAPER = Training(max_width=2**31, batch_rows=64, max_steps=2**31, patience=10, check_steps=2**31)
+
+
+@dataclass(frozen=True, slots=True)
+class LinearModel:
+    """The fixed part of the VAE, to which the two networks add."""
+
+    encode: Tensor
+    """(latent, d)"""
+    decode: Tensor
+    """(latent, d)"""
+    prior_variance: Tensor
+    posterior_variance: Tensor
+    noise: float
+    """The variance of a feature around its reconstruction, which weighs the KL term."""
+
+
+def principal_model(rows: Tensor, width: int, progress: Progress) -> LinearModel:
+    """Probabilistic PCA of centred rows, in their own units, so that it keeps their distances."""
+    scatter = torch.zeros(rows.shape[1], rows.shape[1], dtype=torch.float64)
+    for chunk in rows.split(CHUNK_ROWS):
+        progress.update(STAGE)
+        scatter += (chunk.T @ chunk).cpu()
+    variances, axes = (part.flip(-1).float() for part in torch.linalg.eigh(scatter / len(rows)))
+    noise = max(float(variances[width:].mean().nan_to_num()), MIN_NOISE)
+    signal = (variances[:width] - noise).clamp_min(noise / 100).to(rows.device)
+    gain = signal / (signal + noise)
+    axes = axes.T[:width].to(rows.device)
+    return LinearModel(gain[:, None] * axes, axes, signal, gain * noise, noise)
+
+
+def blank_model(rows: Tensor, width: int) -> LinearModel:
+    """Adds nothing. The noise gives the paper's loss, whose KL term is a mean without the half."""
+    zeros, ones = rows.new_zeros(width, rows.shape[1]), rows.new_ones(width)
+    return LinearModel(zeros, zeros, ones, ones, noise=1 / width)
+
+
+class Network(nn.Module):
+    """Linear, batch norm, ReLU and dropout per hidden layer, all drawn from one generator."""
+
+    def __init__(self, widths: list[int], *, output_gain: float, generator: Generator) -> None:
+        super().__init__()
+        self.generator = generator
+        self.weights = nn.ParameterList(torch.empty(b, a) for a, b in pairwise(widths))
+        self.bias = nn.Parameter(torch.zeros(widths[-1]))
+        self.norms = nn.ModuleList(nn.BatchNorm1d(width) for width in widths[1:-1])
+        *hidden, output = self.weights
+        for weight in hidden:
+            nn.init.kaiming_normal_(weight, nonlinearity="relu", generator=generator)
+        nn.init.xavier_normal_(output, gain=output_gain, generator=generator)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        for weight, norm in zip(self.weights, self.norms, strict=False):
+            rows = norm(rows @ weight.T).relu()
+            if self.training:
+                kept = torch.rand(rows.shape, generator=self.generator) >= DROPOUT
+                rows = rows * (kept / (1 - DROPOUT)).to(rows.device)
+        return rows @ self.weights[-1].T + self.bias
+
+    @torch.no_grad()
+    def folded(self, outputs: int) -> tuple[tuple[Tensor, Tensor], ...]:
+        """Plain layers that give the first outputs of the network in eval mode."""
+        layers = []
+        for weight, norm in zip(self.weights, self.norms.children(), strict=False):
+            state = norm.state_dict()
+            gain = state["weight"] / (state["running_var"] + norm.eps).sqrt()
+            layers.append((gain[:, None] * weight, state["bias"] - gain * state["running_mean"]))
+        return (*layers, (self.weights[-1][:outputs].clone(), self.bias[:outputs].clone()))
+
+
+class Vae(nn.Module):
+    def __init__(self, linear: LinearModel, training: Training, generator: Generator) -> None:
+        super().__init__()
+        self.linear = linear
+        latent, width = linear.encode.shape
+        hidden = [min(max(round(width * ratio), 1), training.max_width) for ratio in HIDDEN_RATIOS]
+        # Networks that correct a fitted model start silent.
+        gain = 0.0 if linear.encode.any() else 1.0
+        self.encoder = Network([width, *hidden, 2 * latent], output_gain=gain, generator=generator)
+        self.decoder = Network([latent, *hidden[::-1], width], output_gain=gain, generator=generator)
+
+    def loss(self, rows: Tensor, generator: Generator) -> Tensor:
+        """The negative evidence lower bound per row, in units of squared error."""
+        linear = self.linear
+        shift, log_factor = self.encoder(rows).chunk(2, dim=1)
+        mean = rows @ linear.encode.T + shift
+        # An outlying patch can otherwise overflow the exponential.
+        variance = linear.posterior_variance * log_factor.clamp(-20, 10).exp()
+        draw = torch.randn(mean.shape, generator=generator).to(rows.device)
+        latent = mean + variance.sqrt() * draw
+        error = latent @ linear.decode + self.decoder(latent) - rows
+        ratio = variance / linear.prior_variance
+        twice_kl = ratio - ratio.log() - 1 + mean.square() / linear.prior_variance
+        return (error.square().sum() + linear.noise * twice_kl.sum()) / len(rows)
+
+    @torch.no_grad()
+    def held_out_loss(self, rows: Tensor) -> float:
+        """With the same draws each time, so that two checks differ by the weights alone."""
+        return float(self.eval().loss(rows, Generator().manual_seed(0)))
+
+
+@torch.enable_grad()
+def train(
+    vae: Vae, rows: Tensor, training: Training, generator: Generator, progress: Progress
+) -> None:
+    """Leaves the weights that did best on held-out rows."""
+    order = torch.randperm(len(rows), generator=generator)
+    held_count = min(len(rows) // 10, MAX_HELD_OUT)
+    held_out, rest = rows[order[:held_count]], order[held_count:]
+    epoch_steps = max(len(rest) // training.batch_rows, 1)
+    steps = min(MAX_EPOCHS * epoch_steps, training.max_steps)
+    optimiser = torch.optim.Adam(vae.parameters(), lr=1e-3, fused=True)
+    best_loss, best_state, stale = vae.held_out_loss(held_out), copy.deepcopy(vae.state_dict()), 0
+    for step in range(steps):
+        progress.update(STAGE, step, steps)
+        if step % epoch_steps == 0:
+            batches = rest[torch.randperm(len(rest), generator=generator)].split(training.batch_rows)
+        optimiser.zero_grad()
+        vae.train().loss(rows[batches[step % epoch_steps]], generator).backward()
+        optimiser.step()
+        if (step + 1) % min(epoch_steps, training.check_steps):
+            continue
+        loss = vae.held_out_loss(held_out)
+        stale += 1
+        if loss < best_loss - MIN_GAIN:
+            best_loss, best_state, stale = loss, copy.deepcopy(vae.state_dict()), 0
+        elif stale == training.patience // 2:
+            optimiser.param_groups[0]["lr"] /= 2
+        elif stale == training.patience:
+            break
+    vae.load_state_dict(best_state)
+    vae.eval()

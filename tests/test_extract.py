@@ -1,0 +1,170 @@
+import io
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import openslide
+import pytest
+from PIL import Image
+
+from core.errors import MissingScale, MorphoscopeError, NoTissue
+from core.features.store import find_features
+from core.geometry import Box
+from core.pipeline.extract import ENCODING, extract, plan, sample
+from core.progress import Progress
+from core.recipe import TissueSettings
+from core.slides.display import Display
+from tests import planted, slide_files
+
+
+class Stop(Exception):
+    pass
+
+
+class StopAfter(Progress):
+    def __init__(self, patches, visible=None):
+        self.patches, self.box = patches, visible
+
+    def update(self, stage, done=0, total=0):
+        if stage == ENCODING and done >= self.patches:
+            raise Stop
+
+    def visible(self):
+        return self.box
+
+
+def stored(extraction):
+    with h5py.File(extraction.features.path) as file:
+        return file["coords"][:], file["features"][:]
+
+
+def naive_features(engine, recipe, path, xy):
+    with openslide.OpenSlide(path) as slide:
+        patches = [slide.read_region(corner, 0, (224, 224)).convert("RGB") for corner in xy.tolist()]
+    return engine.encoder(recipe).encode(np.stack(patches))
+
+
+def test_features_are_those_of_a_plain_loop_over_the_planted_patches(engine, add, model, banded_slide):
+    xy, features = stored(extract(engine, add(banded_slide), model.recipe))
+    assert sorted(map(tuple, xy[:, ::-1] // 224)) == list(map(tuple, np.argwhere(planted.bands() >= 0)))
+    assert features == pytest.approx(naive_features(engine, model.recipe, banded_slide, xy), abs=1e-4)
+
+
+@pytest.mark.parametrize("cut_bytes", [0, 1, 500])
+def test_stopped_work_resumes_and_never_counts_as_finished(engine, add, model, banded_slide, cut_bytes):
+    slide = add(banded_slide)
+    with pytest.raises(Stop):
+        extract(engine, slide, model.recipe, progress=StopAfter(24))
+    assert find_features(engine.study, slide, model.recipe) is None
+    [journal] = engine.study.folder.glob("features/*.journal")
+    journal.write_bytes(journal.read_bytes()[: journal.stat().st_size - cut_bytes])
+
+    done = extract(engine, slide, model.recipe)
+    assert done.encoded == (54 - 16 if cut_bytes else 54 - 24)
+    xy, features = stored(done)
+    assert features == pytest.approx(naive_features(engine, model.recipe, banded_slide, xy), abs=1e-4)
+    assert not journal.exists()
+    assert extract(engine, slide, model.recipe).encoded == 0
+
+
+def test_a_sample_is_the_start_of_the_finished_file_and_is_not_encoded_twice(engine, add, model, banded_slide):
+    slide = add(banded_slide)
+    first = sample(engine, slide, model.recipe, 20)
+    done = extract(engine, slide, model.recipe)
+    assert done.encoded == 34
+    assert (stored(done)[1][:20] == first).all()
+
+
+def test_two_jobs_on_one_slide_both_end_well(engine, add, model, banded_slide):
+    slide = add(banded_slide)
+
+    class Interloper(Progress):
+        def update(self, stage, done=0, total=0):
+            if done == 16:
+                assert extract(engine, slide, model.recipe).encoded == 38
+
+    assert extract(engine, slide, model.recipe, progress=Interloper()).features.count == 54
+
+
+def test_the_visible_region_is_encoded_first(engine, add, model, banded_slide):
+    seen = []
+    with pytest.raises(Stop):
+        extract(
+            *(engine, add(banded_slide), model.recipe),
+            progress=StopAfter(8, Box(224, 224, 3 * 224, 5 * 224)),
+            listener=lambda layout, indices, _: seen.extend(layout.xy[indices].tolist()),
+        )
+    assert sorted(seen) == [[224 * x, 224 * y] for x in (1, 2) for y in (1, 2, 3, 4)]
+
+
+def test_one_tissue_at_two_resolutions_gives_the_same_patches(engine, add, model, tmp_path):
+    kinds = planted.bands(2, 3)
+    coarse = add(planted.write_slide(tmp_path / "20x.svs", kinds))
+    fine = add(planted.write_slide(tmp_path / "40x.svs", kinds, mpp=0.25, side=448))
+    (coarse_xy, coarse_features), (fine_xy, fine_features) = (
+        stored(extract(engine, slide, model.recipe)) for slide in (coarse, fine)
+    )
+    assert (fine_xy * 0.25 == coarse_xy * 0.5).all()
+    assert np.abs(fine_features - coarse_features).mean() < 0.1 * coarse_features.std(axis=0).mean()
+
+    display = Display(engine.decoders, tmp_path / "cache")
+    x, y = fine_xy[0].tolist()
+    shown = Image.open(io.BytesIO(display.patch(fine.info, Box(x, y, x + 448, y + 448), 224)))
+    display.close()
+    truth = planted.picture(kinds)[y // 2 : y // 2 + 224, x // 2 : x // 2 + 224]
+    assert np.abs(np.asarray(shown, float) - truth).mean() < 4
+
+
+@pytest.mark.parametrize("mpp", [0.234, 0.263, 0.5])
+def test_patches_are_112_microns_whatever_the_pixel_size(engine, add, model, tmp_path, mpp):
+    slide = add(planted.write_slide(tmp_path / "s.svs", planted.bands(4, 4), mpp=mpp))
+    assert plan(engine, slide, model.recipe).side_px * mpp == pytest.approx(112, rel=0.01)
+
+
+def test_whatever_changes_the_features_misses_the_cache(engine, add, model, tmp_path):
+    path, recipe, slides = tmp_path / "s.svs", model.recipe, engine.study.slides
+    slide = add(planted.write_slide(path, planted.bands(2, 3)))
+    extract(engine, slide, recipe)
+    assert find_features(engine.study, slide, recipe)
+    for other in (
+        replace(recipe, patch_um=128.0),
+        replace(recipe, encoder="resnet50"),
+        replace(recipe, revision="0" * 20),
+        replace(recipe, colour="sRGB"),
+        replace(recipe, tissue=TissueSettings(drop_pen=False)),
+    ):
+        assert not find_features(engine.study, slide, other)
+    slides.describe([slide.id], mpp=0.45)
+    assert not find_features(engine.study, slides.find("s"), recipe)
+    replaced = add(planted.write_slide(path, planted.bands(2, 3), seed=1))
+    assert (replaced.id, replaced.mpp) == (slide.id, 0.5)
+    assert not find_features(engine.study, replaced, recipe)
+
+
+def test_a_moved_slide_keeps_its_id_and_features(engine, add, model, tmp_path):
+    path = planted.write_slide(tmp_path / "s.svs", planted.bands(2, 3))
+    slide = add(path)
+    extract(engine, slide, model.recipe)
+    moved = add(path.rename(tmp_path / "elsewhere.svs"))
+    assert moved.id == slide.id
+    assert extract(engine, moved, model.recipe).encoded == 0
+
+
+def test_only_the_patches_on_a_damaged_tile_are_dropped_and_counted(engine, add, model, tmp_path):
+    path = planted.write_slide(tmp_path / "s.svs")
+    slide_files.damage(path, page=0, column=3, row=3)
+    layout = extract(engine, add(path), model.recipe).features.layout()
+    assert sorted(layout.unreadable_xy.tolist()) == [[x, y] for x in (672, 896) for y in (672, 896)]
+    assert len(layout.xy) == 50
+
+
+def test_slides_that_cannot_be_analysed_say_why(engine, add, model, tmp_path):
+    blank = add(planted.write_slide(tmp_path / "blank.svs", np.full((5, 5), planted.GLASS)))
+    with pytest.raises(NoTissue, match="blank"):
+        extract(engine, blank, model.recipe)
+    unscaled = add(planted.write_slide(tmp_path / "unscaled.svs", planted.bands(2, 3), mpp=None))
+    with pytest.raises(MissingScale, match=r"unscaled.*--mpp"):
+        extract(engine, unscaled, model.recipe)
+    with pytest.raises(MorphoscopeError, match="recorded as Ki-67"):
+        extract(engine, replace(unscaled, stain="Ki-67"), model.recipe)
+    assert not list(engine.study.folder.glob("features/*.*"))
