@@ -40,7 +40,7 @@ def encoders(as_json: options.AsJson = False) -> None:
         }
         for spec in ENCODERS.values()
     ]
-    rows = ([{True: "yes", False: "no"}.get(v, v) for v in row.values()] for row in found)
+    rows = (list(row.values()) for row in found)
     show(found, as_json, ["Name", "MB", "Licence", "Gated", "Downloaded", ""], rows)
 
 

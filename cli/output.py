@@ -26,17 +26,25 @@ def complain(message: str) -> None:
     _err.print(message, style="red")
 
 
-def show(document: object, as_json: bool, headings: Sequence[str], rows: Iterable[Sequence]) -> None:
+def show(
+    document: object, as_json: bool, headings: Sequence[str], rows: Iterable[Sequence]
+) -> None:
     if as_json:
         print(json.dumps(document, indent=2, allow_nan=False))
         return
     table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None)
     for row in rows:
-        table.add_row(*("–" if value is None else str(value) for value in row))
+        table.add_row(*(_cell(value) for value in row))
     if not _out.is_terminal:
         _out.width = 10_000
     if table.row_count:
         _out.print(table)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "–" if value is None else str(value)
 
 
 def finish(failures: Sequence[str]) -> None:

@@ -17,15 +17,21 @@ from tests.test_extract import Stop, StopAfter
 
 
 def test_the_map_of_a_new_slide_is_its_planted_pattern(engine, add, model, tmp_path):
-    kinds = np.pad(np.random.default_rng(0).choice(3, (5, 8), p=[0.6, 0.3, 0.1]), 1, constant_values=-1)
-    result = step.analyse(engine, add(planted.write_slide(tmp_path / "s.svs", kinds, seed=4)), model)
+    kinds = np.pad(
+        np.random.default_rng(0).choice(3, (5, 8), p=[0.6, 0.3, 0.1]), 1, constant_values=-1
+    )
+    result = step.analyse(
+        engine, add(planted.write_slide(tmp_path / "s.svs", kinds, seed=4)), model
+    )
     truth = planted.kind_at(kinds, result.arrays["xy"])
     assert adjusted_rand_score(truth, result.arrays["prototype"]) == 1
     assert sorted(result.summary["shares"]) == pytest.approx(sorted(np.bincount(truth) / 40))
     assert result.summary["warnings"] == []
 
 
-def test_running_shares_ignore_what_zooming_pulled_forward(engine, add, model, banded_slide, monkeypatch):
+def test_running_shares_ignore_what_zooming_pulled_forward(
+    engine, add, model, banded_slide, monkeypatch
+):
     monkeypatch.setattr(step, "SHOW_EVERY_S", 0)
     monkeypatch.setattr(step.time, "monotonic", lambda: 0)
     slide = add(banded_slide)
@@ -42,19 +48,32 @@ def test_running_shares_ignore_what_zooming_pulled_forward(engine, add, model, b
 
 
 def test_a_slide_in_one_prototype_is_flagged(engine, add, model, tmp_path):
-    slide = add(planted.write_slide(tmp_path / "s.svs", np.pad(np.ones((3, 3), int), 1, constant_values=-1)))
-    assert "100% of this slide falls in one prototype" in step.analyse(engine, slide, model).summary["warnings"][0]
+    slide = add(
+        planted.write_slide(tmp_path / "s.svs", np.pad(np.ones((3, 3), int), 1, constant_values=-1))
+    )
+    assert (
+        "100% of this slide falls in one prototype"
+        in step.analyse(engine, slide, model).summary["warnings"][0]
+    )
 
 
-def test_a_second_model_of_the_recipe_reuses_the_features(engine, add, models, model, banded_slide, monkeypatch):
+def test_a_second_model_of_the_recipe_reuses_the_features(
+    engine, add, models, model, banded_slide, monkeypatch
+):
     slide = add(banded_slide)
     first = step.analyse(engine, slide, model)
     arrays = model.arrays()
     arrays["centres"] = arrays["centres"][::-1]
     other = models.publish("bands", model.recipe, arrays, {"shares": model.shares})
     monkeypatch.delattr(type(engine), "encoder")
-    assert (step.analyse(engine, slide, other).arrays["prototype"] == 2 - first.arrays["prototype"]).all()
-    assert (other.revision, models.find("bands").id, models.find("bands@1").id) == (2, other.id, model.id)
+    assert (
+        step.analyse(engine, slide, other).arrays["prototype"] == 2 - first.arrays["prototype"]
+    ).all()
+    assert (other.revision, models.find("bands").id, models.find("bands@1").id) == (
+        2,
+        other.id,
+        model.id,
+    )
 
 
 def test_a_damaged_map_is_made_again(engine, add, model, banded_slide):
@@ -97,4 +116,6 @@ def test_quotas_are_those_of_dealing_patches_to_patients_in_turn(seed):
     rounds = next((n for n in range(4000) if np.minimum(has, n).sum() >= size), 4000)
     quotas = equal_quotas(available, owners, size)
     assert (quotas <= available).all()
-    assert (np.abs(np.bincount(owners, quotas) - np.minimum(has, rounds)) <= np.bincount(owners)).all()
+    assert (
+        np.abs(np.bincount(owners, quotas) - np.minimum(has, rounds)) <= np.bincount(owners)
+    ).all()

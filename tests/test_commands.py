@@ -65,7 +65,9 @@ def test_bad_files_fail_alone_and_a_pixel_size_is_asked_for(run, tmp_path, model
     assert run("predict", "bands", "unscaled", "nobody", "--json", status=1).json[0]["patches"] == 6
 
 
-def test_copies_are_separate_slides_and_a_shared_name_asks_for_an_id(run, tmp_path, models, banded_slide):
+def test_copies_are_separate_slides_and_a_shared_name_asks_for_an_id(
+    run, tmp_path, models, banded_slide
+):
     for folder in "ab":
         (tmp_path / folder).mkdir()
         shutil.copy(banded_slide, tmp_path / folder)
@@ -107,7 +109,13 @@ def test_he_has_one_spelling(text):
 
 @pytest.mark.parametrize(
     ("name", "stain"),
-    [("case7_Ki-67", "Ki-67"), ("A1 ER", "ER"), ("liver_HE", None), ("pancreas", None), ("ER12_HE", None)],
+    [
+        ("case7_Ki-67", "Ki-67"),
+        ("A1 ER", "ER"),
+        ("liver_HE", None),
+        ("pancreas", None),
+        ("ER12_HE", None),
+    ],
 )
 def test_a_name_may_hint_at_a_stain(name, stain):
     assert stain_in_name(name) == stain
@@ -115,7 +123,11 @@ def test_a_name_may_hint_at_a_stain(name, stain):
 
 @pytest.mark.parametrize(
     ("modules", "absent"),
-    [("app", "numpy"), ("viewer.server, core.pipeline.supervisor", "torch"), ("core.pipeline.worker", "dash")],
+    [
+        ("app", "numpy"),
+        ("viewer.server, core.pipeline.supervisor", "torch"),
+        ("core.pipeline.worker", "dash"),
+    ],
 )
 def test_processes_import_only_what_they_need(modules, absent):
     check = f"import sys, {modules}; assert {absent!r} not in sys.modules"

@@ -40,18 +40,28 @@ def stored(extraction):
 
 def naive_features(engine, recipe, path, xy):
     with openslide.OpenSlide(path) as slide:
-        patches = [slide.read_region(corner, 0, (224, 224)).convert("RGB") for corner in xy.tolist()]
+        patches = [
+            slide.read_region(corner, 0, (224, 224)).convert("RGB") for corner in xy.tolist()
+        ]
     return engine.encoder(recipe).encode(np.stack(patches))
 
 
-def test_features_are_those_of_a_plain_loop_over_the_planted_patches(engine, add, model, banded_slide):
+def test_features_are_those_of_a_plain_loop_over_the_planted_patches(
+    engine, add, model, banded_slide
+):
     xy, features = stored(extract(engine, add(banded_slide), model.recipe))
-    assert sorted(map(tuple, xy[:, ::-1] // 224)) == list(map(tuple, np.argwhere(planted.bands() >= 0)))
-    assert features == pytest.approx(naive_features(engine, model.recipe, banded_slide, xy), abs=1e-4)
+    assert sorted(map(tuple, xy[:, ::-1] // 224)) == list(
+        map(tuple, np.argwhere(planted.bands() >= 0))
+    )
+    assert features == pytest.approx(
+        naive_features(engine, model.recipe, banded_slide, xy), abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("cut_bytes", [0, 1, 500])
-def test_stopped_work_resumes_and_never_counts_as_finished(engine, add, model, banded_slide, cut_bytes):
+def test_stopped_work_resumes_and_never_counts_as_finished(
+    engine, add, model, banded_slide, cut_bytes
+):
     slide = add(banded_slide)
     with pytest.raises(Stop):
         extract(engine, slide, model.recipe, progress=StopAfter(24))
@@ -62,12 +72,16 @@ def test_stopped_work_resumes_and_never_counts_as_finished(engine, add, model, b
     done = extract(engine, slide, model.recipe)
     assert done.encoded == (54 - 16 if cut_bytes else 54 - 24)
     xy, features = stored(done)
-    assert features == pytest.approx(naive_features(engine, model.recipe, banded_slide, xy), abs=1e-4)
+    assert features == pytest.approx(
+        naive_features(engine, model.recipe, banded_slide, xy), abs=1e-4
+    )
     assert not journal.exists()
     assert extract(engine, slide, model.recipe).encoded == 0
 
 
-def test_a_sample_is_the_start_of_the_finished_file_and_is_not_encoded_twice(engine, add, model, banded_slide):
+def test_a_sample_is_the_start_of_the_finished_file_and_is_not_encoded_twice(
+    engine, add, model, banded_slide
+):
     slide = add(banded_slide)
     first = sample(engine, slide, model.recipe, 20)
     done = extract(engine, slide, model.recipe)

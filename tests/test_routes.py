@@ -76,12 +76,20 @@ def test_tiles_make_up_the_slide_and_may_be_cached(client, add, banded_slide):
     rows, columns = (-(-level[side] // level[f"tile_{side}"]) for side in ("height", "width"))
     tiles = f"/tiles/{slide['id']}/0"
     whole = np.vstack(
-        [np.hstack([pixels(client.get(f"{tiles}/{x}_{y}.jpg")) for x in range(columns)]) for y in range(rows)]
+        [
+            np.hstack([pixels(client.get(f"{tiles}/{x}_{y}.jpg")) for x in range(columns)])
+            for y in range(rows)
+        ]
     )
     assert np.abs(whole - planted.picture(planted.bands())).mean() < 2
     pinned = client.get(f"{tiles}/0_0.jpg?v={slide['version']}").headers["cache-control"]
     assert pinned == "private, max-age=31536000, immutable"
-    for path in (f"{tiles}/{columns}_0.jpg", f"{tiles}/-1_0.jpg", f"{tiles}9/0_0.jpg", "/api/slides/x"):
+    for path in (
+        f"{tiles}/{columns}_0.jpg",
+        f"{tiles}/-1_0.jpg",
+        f"{tiles}9/0_0.jpg",
+        "/api/slides/x",
+    ):
         assert client.get(path).status_code == 404
 
 
@@ -96,7 +104,9 @@ def test_an_unreadable_tile_is_named_and_its_neighbour_loads(client, add, tmp_pa
 
 
 def test_two_sessions_never_get_each_others_tiles_or_maps(client, engine, add, tmp_path):
-    slides = [add(planted.write_slide(tmp_path / f"{k}.svs", np.full((2, 2 + k), k))) for k in (0, 1)]
+    slides = [
+        add(planted.write_slide(tmp_path / f"{k}.svs", np.full((2, 2 + k), k))) for k in (0, 1)
+    ]
     client.post("/api/preparation?model=bands")
     while Worker(engine).run_next():
         pass
@@ -104,8 +114,12 @@ def test_two_sessions_never_get_each_others_tiles_or_maps(client, engine, add, t
     def look(turn):
         kind, slide = turn % 2, slides[turn % 2]
         colour = pixels(client.get(f"/tiles/{slide.id}/0/{turn // 2 % 2}_0.jpg")).mean(axis=(0, 1))
-        arrays = safetensors.numpy.load(client.get(f"/api/slides/{slide.id}/map?model=bands").content)
-        return np.abs(colour - planted.COLOURS[kind]).max() < 5 and len(arrays["xy"]) == 4 + 2 * kind
+        arrays = safetensors.numpy.load(
+            client.get(f"/api/slides/{slide.id}/map?model=bands").content
+        )
+        return (
+            np.abs(colour - planted.COLOURS[kind]).max() < 5 and len(arrays["xy"]) == 4 + 2 * kind
+        )
 
     with ThreadPoolExecutor(8) as threads:
         assert all(threads.map(look, range(64)))
@@ -123,7 +137,10 @@ def test_the_viewer_and_the_command_line_agree(client, engine, add, run, banded_
     run("add", banded_slide, *elsewhere)
     run("export", "bands", "banded", "-o", tmp_path / "out.csv", *elsewhere)
     table = np.genfromtxt(tmp_path / "out.csv", delimiter=",", names=True)
-    assert (np.c_[table["x"], table["y"], table["prototype"]] == np.c_[arrays["xy"], arrays["prototype"]]).all()
+    assert (
+        np.c_[table["x"], table["y"], table["prototype"]]
+        == np.c_[arrays["xy"], arrays["prototype"]]
+    ).all()
     assert table["distance"] == pytest.approx(arrays["distance"], abs=1e-5)
 
 

@@ -90,7 +90,9 @@ def test_an_error_in_a_slide_that_interrupted_a_fit_fails_only_the_slide(study, 
     assert "ZeroDivisionError" in study.jobs.watch(slide("a"), None).error
 
 
-def test_a_job_reports_its_pace_and_a_bad_slide_fails_alone(engine, add, model, tmp_path, banded_slide, monkeypatch):
+def test_a_job_reports_its_pace_and_a_bad_slide_fails_alone(
+    engine, add, model, tmp_path, banded_slide, monkeypatch
+):
     monkeypatch.setattr(worker_module, "REPORT_EVERY_S", 0)
     jobs, reports = engine.study.jobs, []
     monkeypatch.setattr(jobs, "report", lambda _, report: reports.append(report))
@@ -111,7 +113,9 @@ def test_a_job_reports_its_pace_and_a_bad_slide_fails_alone(engine, add, model, 
     assert report["encode_s"] > 0
 
 
-def test_a_dead_worker_fails_one_job_and_a_dead_server_leaves_nothing(study, add, models, model, banded_slide, tmp_path):
+def test_a_dead_worker_fails_one_job_and_a_dead_server_leaves_nothing(
+    study, add, models, model, banded_slide, tmp_path
+):
     slides = [add(banded_slide), add(planted.write_slide(tmp_path / "next.svs", seed=3))]
     first, second = study.jobs.submit(*(analysis_request(model, slide) for slide in slides))
     with serving(study.folder, models.folder) as server:

@@ -49,7 +49,9 @@ class Guard:
     def _refusal(self, request: Request) -> Response | None:
         headers = dict(request.headers.items())
         host = headers.get("host", "").lower()
-        name, _, port = host.rpartition(":") if host.rfind(":") > host.rfind("]") else (host, "", "")
+        name, _, port = (
+            host.rpartition(":") if host.rfind(":") > host.rfind("]") else (host, "", "")
+        )
         # A name that somebody else controls can be pointed at this machine.
         if name.strip("[]") not in LOOPBACK or not (port or "0").isdecimal():
             return _error(400, "This server answers to localhost only.")
@@ -72,7 +74,9 @@ class Guard:
         """Takes the token out of the address, and so out of the links that people share."""
         if not secrets.compare_digest(request.query_params.get("token", "").encode(), self._token):
             return _locked(request)
-        rest = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
+        rest = urlencode(
+            [pair for pair in request.query_params.multi_items() if pair[0] != "token"]
+        )
         page = "./" + request.scope["path"].rpartition("/")[2]
         response = RedirectResponse(f"{page}?{rest}" if rest else page, 303)
         response.set_cookie(cookie, self._session, httponly=True, samesite="lax")

@@ -25,7 +25,9 @@ def listen(host: str, port: int | None) -> socket.socket:
             return socket.create_server((host, candidate), family=family, backlog=1024)
         except OSError as error:
             reason = error.strerror
-    raise MorphoscopeError(f"Port {candidate} cannot be used: {reason}. Choose another with --port.")
+    raise MorphoscopeError(
+        f"Port {candidate} cannot be used: {reason}. Choose another with --port."
+    )
 
 
 def link(listener: socket.socket, page: str, token: str) -> str:

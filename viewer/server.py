@@ -50,15 +50,15 @@ def create_app(context: Context, token: str) -> ASGIApp:
         max_body_size=MAX_REQUEST_BYTES,
     )
     app.state.context = context
-    return Guard(app, token=token, script_hashes=dash.csp_hashes())
+    return Guard(app, token=token, script_hashes=list(dash.csp_hashes()))
 
 
 def _create_dash(context: Context) -> Dash:
     dash = Dash(
         __name__,
-        server=Flask(__name__, static_folder=None),
+        server=Flask(__name__, static_folder=None),  # type: ignore[arg-type]
         title="Morphoscope",
-        update_title=None,  # type: ignore[arg-type]
+        update_title=None,
         assets_folder=str(ASSETS),
         include_assets_files=False,
         index_string=frame.index_page(ASSETS),

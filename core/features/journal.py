@@ -56,7 +56,7 @@ class Journal:
             with self._locked(), self._path.open("rb") as file:
                 for row, offset in zip(features, offsets, strict=True):
                     file.seek(offset)
-                    file.readinto(row)
+                    file.readinto(row.data)
             yield features
 
     @contextmanager

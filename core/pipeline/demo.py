@@ -42,7 +42,9 @@ def build_demo(engine: Engine, models: Models, encoder: str, progress: Progress)
     if model is None:
         recipe = engine.recipe(encoder, progress=progress)
         arguments = (engine, models, MODEL_NAME, slides, recipe, DiscoverySettings())
-        model = discover(*arguments, size=DISCOVERY_PATCHES, synthetic=True, progress=progress).model
+        model = discover(
+            *arguments, size=DISCOVERY_PATCHES, synthetic=True, progress=progress
+        ).model
         engine.study.set("demo_model", model.id)
     build_slides(engine, cases, progress)
     return model

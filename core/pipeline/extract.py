@@ -76,7 +76,7 @@ def extract(
 def sample(
     engine: Engine, slide: Slide, recipe: Recipe, count: int, *, progress: Progress = QUIET
 ) -> np.ndarray:
-    """Features of at most `count` patches spread evenly over the tissue. They are kept for later."""
+    """Features of at most `count` patches spread evenly over the tissue, kept for later."""
     slide.require_he()
     while not (features := find_features(engine.study, slide, recipe)):
         try:

@@ -112,7 +112,9 @@ class Models:
     ) -> Model:
         """Adds a revision; earlier ones never change."""
         home = self.folder / check_name(name)
-        weights = safetensors.numpy.save({key: np.ascontiguousarray(a) for key, a in arrays.items()})
+        weights = safetensors.numpy.save(
+            {key: np.ascontiguousarray(a) for key, a in arrays.items()}
+        )
         whole = {
             "format": FORMAT,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),

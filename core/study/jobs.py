@@ -61,7 +61,9 @@ class Job:
 def _job(row: sqlite3.Row) -> Job:
     return Job(
         id=row["id"],
-        request=Request(row["kind"], json.loads(row["arguments"]), row["slide_id"], row["model_id"]),
+        request=Request(
+            row["kind"], json.loads(row["arguments"]), row["slide_id"], row["model_id"]
+        ),
         state=row["state"],
         unattended=bool(row["unattended"]),
         watched=row["watched_at"] > time.time() - WATCH_EXPIRES_S,

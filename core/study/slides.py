@@ -154,7 +154,9 @@ class Slides:
     ) -> None:
         """None leaves a field as it is; empty text clears it."""
         if max(len(stain or ""), len(patient or "")) > MAX_TEXT:
-            raise MorphoscopeError(f"A stain or patient has at most {MAX_TEXT} letters. Shorten it.")
+            raise MorphoscopeError(
+                f"A stain or patient has at most {MAX_TEXT} letters. Shorten it."
+            )
         changes: dict[str, object] = {}
         if mpp is not None:
             changes["typed_mpp"] = check_mpp(mpp)

@@ -3,7 +3,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.browser import chromium
 
-PATIENCE_MS = 60_000
+PATIENCE_MS = 45_000
 expect.set_options(timeout=PATIENCE_MS)
 
 
@@ -22,7 +22,10 @@ def page(browser):
     page.errors, hosts = [], set()
     page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
     page.on("pageerror", lambda error: page.errors.append(str(error)))
-    context.on("request", lambda r: r.url.startswith("http") and hosts.add(r.url.split("/")[2].split(":")[0]))
+    context.on(
+        "request",
+        lambda r: r.url.startswith("http") and hosts.add(r.url.split("/")[2].split(":")[0]),
+    )
     yield page
     # A test's server stops before its page does.
     errors = [error for error in page.errors if "net::ERR_" not in error]

@@ -17,7 +17,9 @@ def settle(page):
     on_stage(
         page,
         """const frame = () => new Promise(requestAnimationFrame);
+        const deadline = Date.now() + 60000;
         for (let still = 0; still < 4; ) {
+          if (Date.now() > deadline) throw new Error("The view never settled");
           await frame();
           const done = stage.slide && stage.osd.world.getItemAt(0)?.getFullyLoaded();
           still = done && !stage.osd.isAnimating() ? still + 1 : 0;

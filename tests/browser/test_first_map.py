@@ -30,11 +30,11 @@ def test_from_an_empty_study_to_a_map(page, tmp_path, study, encoder, banded_sli
 
         page.click("#find-patterns")
         expect(page.locator("#discover-slides input:checked")).to_have_count(1)
-        page.get_by_text("Another").click()
+        page.get_by_text("Another", exact=True).click()
         page.fill("#discover-own", str(tmp_path / "no-encoder"))
         page.click("#discover-go")
         page.locator("#analysis").get_by_role("button", name="Choose again").click()
-        page.get_by_text("Another").click()
+        page.get_by_text("Another", exact=True).click()
         page.fill("#discover-own", encoder)
         page.fill("#discover-count", "3")
         page.click("#discover-go")

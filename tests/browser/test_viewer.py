@@ -94,7 +94,9 @@ def test_overlay_controls_ask_nothing_of_the_server(page, view, banded_slide):
     assert not [url for url in asked if not re.search("/status|/worklist|/patches/", url)]
 
 
-def test_an_example_flies_to_its_place_and_a_link_brings_it_back(page, view, banded_slide, tmp_path):
+def test_an_example_flies_to_its_place_and_a_link_brings_it_back(
+    page, view, banded_slide, tmp_path
+):
     view(banded_slide, planted.write_slide(tmp_path / "second.svs", planted.bands(2, 3)))
     page.locator("#legend .prototype").nth(2).click()
     example = page.locator("#examples img").first

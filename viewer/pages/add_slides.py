@@ -56,7 +56,7 @@ def register(dash: Dash, context: Context) -> None:
         prevent_initial_call=True,
     )
     @submits(dash, "add")
-    def add(_: object, text: str | None) -> dict:
+    def add(text: str | None) -> dict:
         if not (text or "").strip():
             raise MorphoscopeError("Type or choose the folder that holds the slides.")
         path = _typed_path(text)

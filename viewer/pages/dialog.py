@@ -1,11 +1,12 @@
 """What the dialogs have in common."""
 
 import functools
+import time
 from collections.abc import Callable
 from typing import Any
 
 import dash_bootstrap_components as dbc
-from dash import ClientsideFunction, Dash, Input, dcc, html, set_props
+from dash import ClientsideFunction, Dash, Input, ctx, dcc, html, set_props
 
 from core.errors import MorphoscopeError
 
@@ -24,7 +25,7 @@ def dialog(name: str, title: str, body: list[Any], action: str, *, size: str = "
             ),
         ],
         id=f"{name}-dialog",
-        size=size or None,  # type: ignore[arg-type]
+        size=size or None,
         labelledby=f"{name}-title",
         scrollable=True,
         fade=False,
@@ -42,7 +43,10 @@ def open_dialog(name: str) -> None:
 
 
 def submits(dash: Dash, name: str) -> Callable[[Callable[..., dict]], Callable[..., None]]:
-    """Closes the dialog and tells the scripts, or shows the error and keeps what was typed."""
+    """Closes the dialog and tells the scripts, or shows the error and keeps what was typed.
+
+    The decorated function is given the callback's states, without its inputs.
+    """
     dash.clientside_callback(
         ClientsideFunction("morphoscope", "done"),
         Input(f"{name}-done", "data"),
@@ -51,14 +55,14 @@ def submits(dash: Dash, name: str) -> Callable[[Callable[..., dict]], Callable[.
 
     def decorate(work: Callable[..., dict]) -> Callable[..., None]:
         @functools.wraps(work)
-        def callback(clicks: int | None, *values: object) -> None:
+        def callback(*values: object) -> None:
             try:
-                outcome = work(*values)
+                outcome = work(*values[len(ctx.inputs_list) :])
             except MorphoscopeError as error:
                 set_props(f"{name}-error", {"children": str(error)})
                 return
             set_props(f"{name}-dialog", {"is_open": False})
-            set_props(f"{name}-done", {"data": {"dialog": name, "clicks": clicks, **outcome}})
+            set_props(f"{name}-done", {"data": {"dialog": name, "at": time.time(), **outcome}})
 
         return callback
 

@@ -71,8 +71,8 @@ def register(dash: Dash, context: Context) -> None:
             _slides_note(slides, shown),
             _encoder_options(machine),
             known[-1] if known else default_encoder(device),
-            f"Times are estimates for this machine's {'CPU' if device == 'cpu' else 'GPU'}; a slide "
-            "is taken as 1 cm² of tissue. Starting downloads the encoder from Hugging Face once."
+            f"Times are estimates for this machine's {'CPU' if device == 'cpu' else 'GPU'}, "
+            "for 1 cm² of tissue a slide. Starting downloads the encoder from Hugging Face once."
             if machine
             else "This machine is still being timed. Open this again shortly to see estimates.",
         )
@@ -165,7 +165,10 @@ def _encoder_options(machine: dict | None) -> list[dict]:
             html.Span(_estimate(spec, machine) if machine else ""),
         ]
         options.append({"label": label, "value": spec.name})
-    return [*options, {"label": [html.B("Another"), html.Span("RetCCL, or your own")], "value": _OWN}]
+    return [
+        *options,
+        {"label": [html.B("Another"), html.Span("RetCCL, or your own")], "value": _OWN},
+    ]
 
 
 def _estimate(spec: EncoderSpec, machine: dict) -> str:

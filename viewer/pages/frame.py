@@ -5,6 +5,7 @@ waits for no callback. Scripts fill the elements that are left empty here.
 """
 
 from pathlib import Path
+from urllib.parse import quote
 
 from dash import ClientsideFunction, Dash, Input, dcc, html
 
@@ -19,7 +20,7 @@ _INDEX = """<!doctype html>
 <head>
 {%metas%}
 <title>{%title%}</title>
-<link rel="icon" href="assets/icon.svg">
+<link rel="icon" href="data:image/svg+xml,ICON">
 <link rel="stylesheet" href="assets/vendor/bootstrap/bootstrap.min.css">
 STYLES
 {%css%}
@@ -41,7 +42,9 @@ def index_page(assets: Path) -> str:
         paths = (path.relative_to(assets).as_posix() for path in sorted(assets.glob(pattern)))
         return "\n".join(f'<link rel="{relation}" href="assets/{path}">' for path in paths)
 
-    page = _INDEX.replace("STYLES", links("stylesheet", "styles/*.css"))
+    # Inline, or the browser asks for it again whenever the address notes a new view.
+    page = _INDEX.replace("ICON", quote((assets / "icon.svg").read_bytes()))
+    page = page.replace("STYLES", links("stylesheet", "styles/*.css"))
     return page.replace("MODULES", links("modulepreload", "app/**/*.mjs"))
 
 

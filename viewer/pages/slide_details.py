@@ -52,14 +52,14 @@ def register(dash: Dash, context: Context) -> None:
 
     @dash.callback(
         Input("details-go", "n_clicks"),
-        [Input(name, "n_submit") for name in _FIELDS],
+        *(Input(name, "n_submit") for name in _FIELDS),
         State("details-request", "data"),
         State("details-everywhere", "value"),
         *(State(name, "value") for name in _FIELDS),
         prevent_initial_call=True,
     )
     @submits(dash, "details")
-    def save(_: object, request: dict, everywhere: bool, mpp: str, stain: str, patient: str) -> dict:
+    def save(request: dict, everywhere: bool, mpp: str, stain: str, patient: str) -> dict:
         slide, typed = slides.find(request["slide"]), _microns(mpp)
         slides.describe([slide.id], mpp=typed, stain=stain, patient=patient)
         if typed is None:
