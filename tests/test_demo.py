@@ -8,11 +8,11 @@ def test_the_demo_is_built_once_by_the_real_pipeline(run, study, encoder, monkey
     monkeypatch.setattr(demo, "cohort", lambda: cohort()[1:3])
     arguments = ("demo", "--prepare", "--encoder", encoder, "--study", study.folder)
     run(*arguments)
-    stored = {path: path.stat().st_mtime_ns for path in study.folder.glob("*/*.*")}
+    stored = {path: path.stat().st_mtime_ns for path in study.folder.glob("*/**/*.*")}
     assert len([path for path in stored if path.suffix == ".safetensors"]) == 2
 
     run(*arguments)
-    assert {path: path.stat().st_mtime_ns for path in study.folder.glob("*/*.*")} == stored
+    assert {path: path.stat().st_mtime_ns for path in study.folder.glob("*/**/*.*")} == stored
     assert study.setting("model") == "synthetic-demo@1"
     for slide in run("predict", "synthetic-demo", "--json").json:
         assert np.isclose(sum(prototype["share"] for prototype in slide["prototypes"]), 1)
