@@ -98,7 +98,8 @@ def _list(found: Sequence[Slide], as_json: bool) -> None:
         ["Name", "Id", "Pixels", "µm/px", "Patient", "Stain"],
         (
             [
-                *(slide.name, slide.id, f"{slide.info.width} × {slide.info.height}"),
+                *(slide.name, slide.id),
+                f"{slide.image.width} × {slide.image.height}" if slide.image else "No image",
                 *(slide.mpp and f"{slide.mpp:.4g}", slide.patient, slide.stain),
             ]
             for slide in found

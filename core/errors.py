@@ -13,6 +13,10 @@ class MissingScale(MorphoscopeError):
     """A slide's pixel size is needed and unknown."""
 
 
+class NoImage(MorphoscopeError):
+    """A slide is known only by its imported features."""
+
+
 class NoTissue(MorphoscopeError):
     """A slide has no patch to analyse."""
 

@@ -89,7 +89,7 @@ def _draw(
     available, size = _choose(engine, slides, recipe, size, failures, progress)
     if not available:
         return []
-    patients = [slide.patient or slide.id for slide in available]
+    patients = [slide.owner for slide in available]
     owners = np.unique(patients, return_inverse=True)[1]
     quotas = equal_quotas(np.array(list(available.values())), owners, size)
     overall = _Overall(progress, int(quotas.sum()))
@@ -119,8 +119,8 @@ def _choose(
     """
     available: dict[Slide, int] = {}
     unfinished = False
-    # The fingerprint is as good as a shuffle, and does not depend on names or on the seed.
-    for place, slide in enumerate(sorted(slides, key=lambda slide: slide.info.fingerprint)):
+    # The key is as good as a shuffle, and does not depend on names or on the seed.
+    for place, slide in enumerate(sorted(slides, key=lambda slide: slide.key)):
         progress.update("Finding tissue", place, len(slides))
         try:
             stored = find_features(engine.study, slide, recipe)

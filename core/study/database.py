@@ -20,10 +20,25 @@ CREATE TABLE slides (
     info TEXT,               -- SlideInfo as JSON
     typed_mpp REAL,
     patient TEXT,
-    stain TEXT
+    stain TEXT,
+    imported TEXT            -- a digest of the features that were imported for it
 );
 CREATE INDEX slides_by_name ON slides (name);
 CREATE INDEX slides_by_fingerprint ON slides (fingerprint);
+CREATE INDEX slides_by_patient ON slides (patient);
+CREATE TABLE labels (
+    kind TEXT NOT NULL,      -- 'slide' or 'patient'
+    subject TEXT NOT NULL,   -- a slide's id, or a patient
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (name, kind, subject)
+);
+CREATE TABLE scores (        -- what a model made of each training slide's patient while held out
+    model_id TEXT NOT NULL,
+    slide_id TEXT NOT NULL,
+    score TEXT NOT NULL,
+    PRIMARY KEY (model_id, slide_id)
+);
 CREATE TABLE refused (path TEXT PRIMARY KEY, reason TEXT NOT NULL);
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE recipes (key TEXT PRIMARY KEY, recipe TEXT NOT NULL);

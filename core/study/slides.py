@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from core.errors import MissingScale, MorphoscopeError
+from core.errors import MissingScale, MorphoscopeError, NoImage
 from core.files import digest
 from core.slides.info import SlideInfo, check_mpp
 from core.study.database import Database
@@ -21,23 +21,49 @@ MAX_TEXT = 200
 class Slide:
     id: str
     name: str
-    info: SlideInfo
+    image: SlideInfo | None
+    """None for a slide that is known only by its imported features."""
     typed_mpp: float | None
     patient: str | None
     stain: str | None
+    imported: str | None = None
+    """Changes whenever features that were imported for this slide do."""
+
+    @property
+    def info(self) -> SlideInfo:
+        if self.image is None:
+            raise NoImage(
+                f"{self.name} has imported features but no image. Add its slide file, under the "
+                "same name, to see it and its maps."
+            )
+        return self.image
 
     @property
     def mpp(self) -> float | None:
-        return self.typed_mpp or self.info.mpp
+        return self.typed_mpp or (self.image.mpp if self.image else None)
+
+    @property
+    def brightfield(self) -> bool:
+        return self.image is None or self.image.brightfield
+
+    @property
+    def owner(self) -> str:
+        """Is shared by a patient's slides. A slide with no patient stands alone."""
+        return f"patient:{self.patient}" if self.patient else f"slide:{self.id}"
 
     @property
     def is_he(self) -> bool:
-        return self.stain in (None, HE) and self.info.brightfield
+        return self.stain in (None, HE) and self.brightfield
 
     @property
     def key(self) -> str:
-        """Changes whenever results computed from this slide would."""
-        return digest(self.info.fingerprint, self.mpp)
+        """Changes whenever what is computed from this slide's pixels would."""
+        return digest(self.image.fingerprint if self.image else self.id, self.mpp)
+
+    @property
+    def result_key(self) -> str:
+        """Changes whenever a model's results on this slide would."""
+        return digest(self.key, self.imported)
 
     def require_mpp(self) -> float:
         if self.mpp is None:
@@ -48,7 +74,7 @@ class Slide:
         return self.mpp
 
     def require_he(self) -> None:
-        if not self.info.brightfield:
+        if not self.brightfield:
             raise MorphoscopeError(
                 f"{self.name} is not a brightfield colour image. It can be viewed, not analysed."
             )
@@ -62,8 +88,8 @@ class Slide:
         return {
             "id": self.id,
             "name": self.name,
-            "width": self.info.width,
-            "height": self.info.height,
+            "width": self.image and self.image.width,
+            "height": self.image and self.image.height,
             "mpp": self.mpp,
             "mpp_origin": "typed" if self.typed_mpp else "file" if self.mpp else None,
             "patient": self.patient,
@@ -83,8 +109,9 @@ def _parse_info(text: str) -> SlideInfo:
 
 
 def _slide(row: sqlite3.Row) -> Slide:
-    info = _parse_info(row["info"])
-    return Slide(row["id"], row["name"], info, row["typed_mpp"], row["patient"], row["stain"])
+    image = row["info"] and _parse_info(row["info"])
+    typed = (row["typed_mpp"], row["patient"], row["stain"])
+    return Slide(row["id"], row["name"], image, *typed, row["imported"])
 
 
 class Slides:
@@ -120,13 +147,15 @@ class Slides:
         return _slide(rows[0]) if rows else None
 
     def record(self, info: SlideInfo, stamp: str) -> Slide:
-        """Adds a slide. One that was moved, or replaced in place, keeps its id."""
+        """Adds a slide. One that was moved, replaced in place or had no image keeps its id."""
         run = self._database.run
         with self._database.transaction():
             twins = run("SELECT id, path FROM slides WHERE fingerprint = ?", info.fingerprint)
-            known = run("SELECT id FROM slides WHERE path = ?", info.path) or [
-                twin for twin in twins if not Path(twin["path"]).exists()
-            ]
+            known = (
+                run("SELECT id FROM slides WHERE path = ?", info.path)
+                or [twin for twin in twins if not Path(twin["path"]).exists()]
+                or run("SELECT id FROM slides WHERE name = ? AND path IS NULL", info.name)
+            )
             slide_id = known[0]["id"] if known else digest(info.fingerprint, info.name, len(twins))
             slide_id = slide_id[:12]
             run("DELETE FROM refused WHERE path = ?", info.path)
@@ -136,13 +165,20 @@ class Slides:
                    ON CONFLICT (id) DO UPDATE SET
                        name = excluded.name, path = excluded.path, stamp = excluded.stamp,
                        -- A pixel size typed for other pixels says nothing about these.
-                       typed_mpp = iif(fingerprint = excluded.fingerprint, typed_mpp, NULL),
+                       typed_mpp = iif(fingerprint != excluded.fingerprint, NULL, typed_mpp),
                        fingerprint = excluded.fingerprint, info = excluded.info
                    RETURNING *""",
                 *(slide_id, info.name, info.path, stamp, info.fingerprint),
                 json.dumps(info.to_json()),
             )
         return _slide(rows[0])
+
+    def record_imageless(self, name: str) -> Slide:
+        query = "INSERT INTO slides (id, name) VALUES (?, ?) RETURNING *"
+        return _slide(self._database.run(query, digest(name)[:12], name)[0])
+
+    def note_import(self, slide_id: str, content_digest: str) -> None:
+        self._database.run("UPDATE slides SET imported = ? WHERE id = ?", content_digest, slide_id)
 
     def describe(
         self,

@@ -58,7 +58,7 @@ def register(dash: Dash, context: Context) -> None:
     )
     def show(_: object) -> tuple:
         open_dialog("discover")
-        slides = [slide for slide in study.slides.all() if slide.info.brightfield]
+        slides = [slide for slide in study.slides.all() if slide.image and slide.brightfield]
         # Those in doubt come first, since only so many can be shown.
         shown = sorted(slides, key=lambda slide: not _hint(slide))[:MAX_SHOWN]
         shown.sort(key=slides.index)

@@ -40,7 +40,7 @@ def register(dash: Dash, context: Context) -> None:
     def show(request: dict) -> tuple:
         slide = slides.find(request["slide"])
         open_dialog("details")
-        stored = f"{slide.info.mpp:.4g}" if slide.info.mpp else ""
+        stored = f"{slide.info.mpp:.4g}" if slide.image and slide.info.mpp else ""
         hint = (
             f"The file says {stored}. Leave this empty to use that."
             if stored
