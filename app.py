@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cli import analysis, serving, slides
+from cli import analysis, importing, labels, serving, slides
 from cli.output import complain
 from core.errors import MorphoscopeError
 
@@ -21,8 +21,10 @@ for command in (
     serving.serve,
     slides.add,
     slides.slides,
+    labels.labels,
     analysis.encoders,
     analysis.extract,
+    importing.import_features,
     analysis.discover,
     analysis.predict,
     analysis.export,

@@ -1,12 +1,17 @@
 """Everything that decides what a slide's features are, as one comparable value."""
 
 from dataclasses import asdict, dataclass, field
+from pathlib import PurePath
 from typing import Any, Self
 
+from core.errors import MorphoscopeError
 from core.files import digest
 
 PATCH_PX = 224
 PATCH_UM = 112.0
+PATCH_UM_RANGE = (16.0, 4096.0)
+IMPORTED = "imported"
+SCANNER, MACENKO = "scanner", "macenko"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,16 +33,48 @@ class TissueSettings:
 class Recipe:
     encoder: str
     revision: str
-    """Names the exact weights: a hub commit, or the digest of local files."""
-    patch_um: float = PATCH_UM
+    """Names the exact weights: a hub commit, the digest of local files, or IMPORTED."""
+    patch_um: float | None = PATCH_UM
+    """Unknown only for imported features."""
     tissue: TissueSettings = field(default_factory=TissueSettings)
-    colour: str = "scanner"
-    """The encoder sees stored pixel values; a slide's ICC profile is for display only."""
+    colour: str = SCANNER
+    """Stored pixel values, or MACENKO of them. A slide's ICC profile is for display only."""
+    reject_blank: bool = False
+    """Leave out patches with few edges."""
+    dimensions: int | None = None
+    """Of imported features, whose encoder is only a name."""
+
+    @property
+    def imported(self) -> bool:
+        return self.revision == IMPORTED
+
+    @property
+    def title(self) -> str:
+        size = f" at {self.patch_um:g} µm" if self.patch_um else ""
+        if self.imported:
+            return f"{self.encoder}{size}, imported, {self.dimensions} features"
+        # A local encoder is named by its whole path.
+        path = PurePath(self.encoder)
+        name = path.name if path.is_absolute() else self.encoder.partition("=")[0]
+        departures = {
+            "pen kept": not self.tissue.drop_pen,
+            "holes skipped": not self.tissue.fill_holes,
+            "blank patches rejected": self.reject_blank,
+            "Macenko": self.colour == MACENKO,
+        }
+        return ", ".join([name + size, *(words for words, holds in departures.items() if holds)])
 
     @property
     def key(self) -> str:
-        return digest(asdict(self))
+        """Leaves out what is unset, so that a new option does not orphan stored features."""
+        return digest({name: value for name, value in asdict(self).items() if value})
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         return cls(**{**fields, "tissue": TissueSettings(**fields["tissue"])})
+
+
+def check_patch_um(patch_um: float | None) -> None:
+    low, high = PATCH_UM_RANGE
+    if patch_um is not None and not low <= patch_um <= high:
+        raise MorphoscopeError(f"A patch of {patch_um:g} µm is no use. Give {low:g}–{high:g}.")

@@ -1,6 +1,7 @@
 """Finished features: one HDF5 file for each slide, recipe and precision."""
 
 import json
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,9 +9,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from core.errors import MorphoscopeError
+from core.errors import MorphoscopeError, NoImage
+from core.features.placing import Frame, NoMap, Placed, place
 from core.files import digest, publishing, require_format
 from core.recipe import Recipe
+from core.slides.decoders import Decoders
 from core.study.slides import Slide
 from core.study.study import Study
 
@@ -25,60 +28,132 @@ class Layout:
 
     xy: np.ndarray
     side_px: int
+    """0 where positions are unknown: then `xy` is zeros, and a warning says why."""
     unreadable_xy: np.ndarray
     warnings: tuple[str, ...]
+    rejected: np.ndarray
+    """Which rows of `xy` have proved blank. Filled in as extraction goes; a file has none."""
 
 
 @dataclass(frozen=True, slots=True)
 class FeatureFile:
     path: Path
     count: int
+    dimensions: int
+    _dtype: np.dtype
+    _offset: int
+    _stamp: tuple[int, int]
+    _study: Study
+    _slide: Slide
 
-    def layout(self) -> Layout:
+    def layout(self, decoders: Decoders | None = None) -> Layout:
+        """Imported coordinates are checked against the tissue, which `decoders` may have to find.
+
+        Without them, a process is started for a slide whose tissue has not been found yet.
+        """
+        rejected = np.zeros(self.count, bool)
         with h5py.File(self.path, locking=False) as file:
-            return Layout(
-                xy=file["coords"][:],
-                side_px=int(file["coords"].attrs["patch_size_level0"]),
-                unreadable_xy=file["unreadable_coords"][:],
-                warnings=tuple(json.loads(file.attrs["warnings"])),
-            )
+            if "receipt" not in file.attrs:
+                return Layout(
+                    xy=file["coords"][:],
+                    side_px=int(file["coords"].attrs["patch_size_level0"]),
+                    unreadable_xy=file["unreadable_coords"][:],
+                    warnings=tuple(json.loads(file.attrs["warnings"])),
+                    rejected=rejected,
+                )
+            try:
+                if "coords" not in file:
+                    raise NoMap("these features were imported without coordinates")
+                frame = Frame(**json.loads(file["coords"].attrs["frame"]))
+                placed = place(self._study, self._slide, file["coords"][:], frame, decoders)
+            except NoMap as reason:
+                nowhere = np.zeros((self.count, 2), np.int64)
+                placed = Placed(nowhere, 0, (f"There is no map: {reason}.",))
+        return Layout(placed.xy, placed.side_px, placed.xy[:0], placed.warnings, rejected)
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        """As float32. The dataset is contiguous, and a plain read is far quicker than HDF5's."""
+        start, stop, _ = slice(start, stop).indices(self.count)
+        rows = np.empty((max(0, stop - start), self.dimensions), self._dtype)
+        with self.path.open("rb") as file:
+            if _stamp(os.fstat(file.fileno())) != self._stamp:
+                raise MorphoscopeError(
+                    f"The features of {self._slide.name} were replaced while in use. Start again."
+                )
+            file.seek(self._offset + start * self.dimensions * self._dtype.itemsize)
+            file.readinto(rows.data)
+        return rows.astype(np.float32, copy=False)
 
     def first(self, count: int) -> np.ndarray:
-        with h5py.File(self.path, locking=False) as file:
-            return file["features"].astype(np.float32)[:count]
+        return self.rows(0, count)
 
     def chunks(self) -> Iterator[np.ndarray]:
-        with h5py.File(self.path, locking=False) as file:
-            for start in range(0, self.count, CHUNK_ROWS):
-                yield file["features"].astype(np.float32)[start : start + CHUNK_ROWS]
+        for start in range(0, self.count, CHUNK_ROWS):
+            yield self.rows(start, start + CHUNK_ROWS)
 
 
 def feature_path(study: Study, slide: Slide, recipe: Recipe, precision: str) -> Path:
     return study.folder / "features" / f"{digest(slide.key, recipe.key, precision)}.h5"
 
 
+def imported_path(study: Study, slide_id: str, recipe: Recipe) -> Path:
+    """By id, because the slide may get its image or its pixel size later."""
+    return study.folder / "features" / "imported" / slide_id / f"{recipe.key}.h5"
+
+
 def find_features(
     study: Study, slide: Slide, recipe: Recipe, *, exact: bool = False
 ) -> FeatureFile | None:
     """The most precise that are stored, whichever device made them."""
-    for precision in PRECISIONS[:1] if exact else PRECISIONS:
-        path = feature_path(study, slide, recipe, precision)
-        if not path.exists():
-            continue
-        try:
-            with h5py.File(path, locking=False) as file:
-                require_format(path, found=int(file.attrs["format"]), known=FORMAT)
-                return FeatureFile(path, len(file["features"]))
-        except (OSError, KeyError) as error:
-            raise MorphoscopeError(
-                f"The features of {slide.name} are damaged. Delete {path} to have them made again."
-            ) from error
-    return None
+    if recipe.imported:
+        paths, remedy = [imported_path(study, slide.id, recipe)], "and import them again"
+    else:
+        precisions = PRECISIONS[:1] if exact else PRECISIONS
+        paths = [feature_path(study, slide, recipe, precision) for precision in precisions]
+        remedy = "to have them made again"
+    if not (path := next(filter(Path.exists, paths), None)):
+        return None
+    try:
+        stamp = _stamp(path.stat())
+        with h5py.File(path, locking=False) as file:
+            require_format(path, found=int(file.attrs["format"]), known=FORMAT)
+            features = file["features"]
+            (count, dimensions), offset = features.shape, int(features.id.get_offset())
+            return FeatureFile(path, count, dimensions, features.dtype, offset, stamp, study, slide)
+    except (OSError, KeyError, TypeError) as error:
+        raise MorphoscopeError(
+            f"The features of {slide.name} are damaged. Delete {path} {remedy}."
+        ) from error
+
+
+def content_digest(study: Study, slide: Slide, recipe: Recipe) -> str:
+    """Tells whether two slides are the same data, whatever their names and studies."""
+    if slide.image:
+        return slide.image.fingerprint
+    if not (features := find_features(study, slide, recipe)):
+        raise missing_features(study, slide, recipe)
+    with h5py.File(features.path, locking=False) as file:
+        return str(file.attrs["digest"])
+
+
+def missing_features(study: Study, slide: Slide, recipe: Recipe) -> MorphoscopeError:
+    """The error for features that are not stored and cannot be computed."""
+    held = "; ".join(one.title for one in study.recipes() if find_features(study, slide, one))
+    lack = f"{slide.name} lacks the features wanted ({recipe.title}). It has: {held or 'none'}."
+    if recipe.imported:
+        size = f" --patch-um {recipe.patch_um:g}" if recipe.patch_um else ""
+        command = f"morphoscope import-features DIR --encoder {recipe.encoder}{size}"
+        return MorphoscopeError(f"{lack} Import them with `{command}`.")
+    return NoImage(f"{lack} It has no image to compute them from: add its slide file.")
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
 
 
 def write_features(
     path: Path, layout: Layout, chunks: Iterable[np.ndarray], *, recipe: Recipe, precision: str
-) -> FeatureFile:
+) -> None:
     with publishing(path) as draft, h5py.File(draft, "w", locking=False) as file:
         file.attrs.update(
             format=FORMAT,
@@ -93,4 +168,3 @@ def write_features(
             shape = (len(layout.xy), chunk.shape[1])
             file.require_dataset("features", shape, chunk.dtype)[start : start + len(chunk)] = chunk
             start += len(chunk)
-    return FeatureFile(path, len(layout.xy))

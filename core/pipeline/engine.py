@@ -8,14 +8,12 @@ from core.encoders.registry import canonical, default_encoder
 from core.encoders.weights import fetch
 from core.errors import MorphoscopeError
 from core.progress import QUIET, Progress
-from core.recipe import PATCH_UM, Recipe, TissueSettings
+from core.recipe import MACENKO, SCANNER, Recipe, TissueSettings, check_patch_um
 from core.slides.decoders import Decoders
 from core.study.study import Study
 
 if TYPE_CHECKING:
     from core.encoders.runtime import Encoder
-
-PATCH_UM_RANGE = (16.0, 4096.0)
 
 
 class Engine:
@@ -62,12 +60,12 @@ class Engine:
         *,
         patch_um: float | None = None,
         tissue: TissueSettings | None = None,
+        reject_blank: bool | None = None,
+        macenko: bool | None = None,
         progress: Progress = QUIET,
     ) -> Recipe:
         """Fills in what was not given from the features that the study holds, else the defaults."""
-        if patch_um is not None and not PATCH_UM_RANGE[0] <= patch_um <= PATCH_UM_RANGE[1]:
-            low, high = PATCH_UM_RANGE
-            raise MorphoscopeError(f"A patch of {patch_um:g} µm is no use. Give {low:g}–{high:g}.")
+        check_patch_um(patch_um)
         held = self.study.recipes()
         if encoder is None:
             encoders = list(dict.fromkeys(recipe.encoder for recipe in held))
@@ -77,12 +75,32 @@ class Engine:
                     "Choose one with --encoder."
                 )
             encoder = encoders[0] if encoders else default_encoder(self.device)
+        if imported := [one for one in held if one.imported and one.encoder == encoder.strip()]:
+            return _choose_imported(imported, patch_um, recut=any((tissue, reject_blank, macenko)))
         encoder = canonical(encoder)
-        held = [recipe for recipe in held if recipe.encoder == encoder]
-        only = held[0] if len(held) == 1 else None
+        held = [recipe for recipe in held if recipe.encoder == encoder and not recipe.imported]
+        usual = held[0] if len(held) == 1 else Recipe(encoder, "")
         return Recipe(
             encoder=encoder,
             revision=fetch(encoder, download=self.download, progress=progress).revision,
-            patch_um=float(patch_um or (only.patch_um if only else PATCH_UM)),
-            tissue=tissue or (only.tissue if only else TissueSettings()),
+            patch_um=float(patch_um) if patch_um else usual.patch_um,
+            tissue=tissue or usual.tissue,
+            colour=usual.colour if macenko is None else MACENKO if macenko else SCANNER,
+            reject_blank=usual.reject_blank if reject_blank is None else reject_blank,
         )
+
+
+def _choose_imported(held: list[Recipe], patch_um: float | None, *, recut: bool) -> Recipe:
+    matching = [recipe for recipe in held if patch_um in (None, recipe.patch_um)]
+    titles = "; ".join(recipe.title for recipe in held)
+    if recut or not matching:
+        raise MorphoscopeError(
+            f"Imported features ({titles}) cannot be cut or filtered again. Leave out the patch "
+            "options, or choose an encoder from `morphoscope encoders`."
+        )
+    if len(matching) > 1:
+        raise MorphoscopeError(
+            f"This study holds several imports of that name ({titles}). "
+            "Choose one with --patch-um, or import it under a name of its own."
+        )
+    return matching[0]

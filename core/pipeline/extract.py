@@ -10,7 +10,14 @@ import numpy as np
 
 from core.errors import MorphoscopeError, NoTissue, SlideError
 from core.features.journal import FinishedElsewhere, Journal
-from core.features.store import FeatureFile, Layout, feature_path, find_features, write_features
+from core.features.store import (
+    FeatureFile,
+    Layout,
+    feature_path,
+    find_features,
+    missing_features,
+    write_features,
+)
 from core.geometry import side_px
 from core.patches.grid import tissue_patches
 from core.patches.order import even_order, next_batch
@@ -37,6 +44,10 @@ class Extraction:
 
 def plan(engine: Engine, slide: Slide, recipe: Recipe, progress: Progress = QUIET) -> Layout:
     slide.require_he()
+    if recipe.imported and (features := find_features(engine.study, slide, recipe)):
+        return features.layout(engine.decoders)
+    if recipe.imported or slide.image is None or recipe.patch_um is None:
+        raise missing_features(engine.study, slide, recipe)
     side = side_px(recipe.patch_um, um_per_px=slide.require_mpp())
     if side < MIN_PATCH_PX:
         raise MorphoscopeError(
@@ -49,7 +60,7 @@ def plan(engine: Engine, slide: Slide, recipe: Recipe, progress: Progress = QUIE
     if len(xy) == 0:
         remedy = " ".join(mask.warnings) or "Check its Tissue layer and its pixel size."
         raise NoTissue(f"No tissue was found on {slide.name}. {remedy}")
-    return Layout(xy[even_order(xy, side)], side, xy[:0], mask.warnings)
+    return Layout(xy[even_order(xy, side)], side, xy[:0], mask.warnings, np.zeros(len(xy), bool))
 
 
 def extract(

@@ -10,6 +10,7 @@ from core.errors import MorphoscopeError
 from core.recipe import Recipe
 from core.study.database import Database
 from core.study.jobs import Jobs
+from core.study.labels import Labels
 from core.study.slides import Slides
 
 DATABASE = "study.sqlite"
@@ -28,6 +29,7 @@ class Study:
             ) from error
         self.slides = Slides(self.database)
         self.jobs = Jobs(self.database)
+        self.labels = Labels(self.database)
 
     def setting(self, name: str) -> Any:
         rows = self.database.run("SELECT value FROM settings WHERE name = ?", name)
@@ -45,3 +47,6 @@ class Study:
         self.database.run(
             "INSERT OR IGNORE INTO recipes VALUES (?, ?)", recipe.key, json.dumps(asdict(recipe))
         )
+
+    def forget_recipe(self, recipe: Recipe) -> None:
+        self.database.run("DELETE FROM recipes WHERE key = ?", recipe.key)

@@ -1,0 +1,75 @@
+"""Storing another tool's features, in even order and with their coordinates as they came."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from core.features.sources import Source
+from core.features.store import FORMAT
+from core.files import digest, publishing
+from core.patches.order import even_order
+from core.recipe import Recipe
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """What a stored file says about its own import."""
+
+    count: int
+    origin: str
+    """Changes with the size or time of the files that it came from."""
+    content: str
+    """Changes with the features, their positions or their recipe."""
+
+
+def read_receipt(path: Path) -> Receipt | None:
+    """None for a file that is missing or damaged, since importing again mends both."""
+    try:
+        with h5py.File(path, locking=False) as file:
+            return Receipt(**json.loads(file.attrs["receipt"]))
+    except (OSError, KeyError):
+        return None
+
+
+def write_imported(path: Path, source: Source, recipe: Recipe, origin: str) -> Receipt:
+    count = int(source.kept.sum())
+    if source.coords is None or source.frame is None:
+        order, frame, positions = np.random.default_rng(0).permutation(count), None, None
+    else:
+        order = even_order(source.coords, max(1, int(source.frame.step or 1)))
+        frame, positions = asdict(source.frame), hashlib.sha256(source.coords.tobytes()).hexdigest()
+    with publishing(path) as draft:
+        with h5py.File(draft, "w", locking=False) as file:
+            features = file.create_dataset("features", (count, source.dimensions), source.dtype)
+            features[-1] = 0  # HDF5 gives a dataset its place at the first write.
+            offset = features.id.get_offset()
+        values = _scatter(source, draft, offset, np.argsort(order))
+        receipt = Receipt(count, origin, digest(recipe.key, values, positions, frame))
+        with h5py.File(draft, "r+", locking=False) as file:
+            file.attrs.update(
+                format=FORMAT,
+                recipe=json.dumps(asdict(recipe)),
+                digest=values,
+                receipt=json.dumps(asdict(receipt)),
+            )
+            if source.coords is not None:
+                file["coords"] = source.coords[order]
+                file["coords"].attrs["frame"] = json.dumps(frame)
+    return receipt
+
+
+def _scatter(source: Source, draft: Path, offset: int, places: np.ndarray) -> str:
+    """Reads in the source's order, which suits compressed files. Returns the values' digest."""
+    values, done = hashlib.sha256(), 0
+    with draft.open("r+b") as file:
+        for rows in source.chunks():
+            values.update(rows.astype("<f4", copy=False).tobytes())
+            for row, place in zip(rows, places[done : done + len(rows)].tolist(), strict=True):
+                file.seek(offset + place * row.nbytes)
+                file.write(row.data)
+            done += len(rows)
+    return digest(values.hexdigest(), source.dimensions)
