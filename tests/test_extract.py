@@ -1,15 +1,20 @@
 import io
 from dataclasses import replace
 
+import cv2
 import h5py
 import numpy as np
 import openslide
 import pytest
 from PIL import Image
 
+from cli.recipes import Tiling, chosen_recipe
+from core.demo.svs import write_svs
 from core.errors import MissingScale, MorphoscopeError, NoTissue
 from core.features.store import find_features
 from core.geometry import Box
+from core.patches.edges import is_blank
+from core.patches.macenko import normalise
 from core.pipeline.extract import ENCODING, extract, plan, sample
 from core.progress import Progress
 from core.recipe import TissueSettings
@@ -38,12 +43,12 @@ def stored(extraction):
         return file["coords"][:], file["features"][:]
 
 
-def naive_features(engine, recipe, path, xy):
+def naive_features(engine, recipe, path, xy, prepare=np.asarray):
     with openslide.OpenSlide(path) as slide:
         patches = [
             slide.read_region(corner, 0, (224, 224)).convert("RGB") for corner in xy.tolist()
         ]
-    return engine.encoder(recipe).encode(np.stack(patches))
+    return engine.encoder(recipe).encode(np.stack([prepare(np.array(one)) for one in patches]))
 
 
 def test_features_are_those_of_a_plain_loop_over_the_planted_patches(
@@ -144,7 +149,8 @@ def test_whatever_changes_the_features_misses_the_cache(engine, add, model, tmp_
         replace(recipe, patch_um=128.0),
         replace(recipe, encoder="resnet50"),
         replace(recipe, revision="0" * 20),
-        replace(recipe, colour="sRGB"),
+        replace(recipe, colour="macenko"),
+        replace(recipe, reject_blank=True),
         replace(recipe, tissue=TissueSettings(drop_pen=False)),
     ):
         assert not find_features(engine.study, slide, other)
@@ -182,3 +188,76 @@ def test_slides_that_cannot_be_analysed_say_why(engine, add, model, tmp_path):
     with pytest.raises(MorphoscopeError, match="recorded as Ki-67"):
         extract(engine, replace(unscaled, stain="Ki-67"), model.recipe)
     assert not list(engine.study.folder.glob("features/*.*"))
+
+
+def blurred_slide(path, sharp):
+    """Stained all over, but with edges only in the cells that `sharp` marks."""
+    kinds = np.pad(np.zeros(sharp.shape, int), 1, constant_values=planted.GLASS)
+    rgb = planted.picture(kinds)
+    for row, column in np.ndindex(sharp.shape):
+        cell = rgb[224 * (row + 1) : 224 * (row + 2), 224 * (column + 1) : 224 * (column + 2)]
+        cell[:] = cv2.blur(cell, (15, 15))
+        if sharp[row, column]:
+            cell[20:200:16, 20:200] = cell[21:200:16, 20:200] = (60, 30, 110)
+    write_svs(path, rgb, mpp=0.5)
+    return path
+
+
+@pytest.mark.parametrize(("steps", "blank"), [(4, True), (5, False)])
+def test_a_patch_is_kept_from_two_percent_of_edges(steps, blank):
+    # Each step in brightness is one edge of 224 pixels, and 2% of a patch is 4.48 of those.
+    grey = 100 + 60 * (np.minimum(np.arange(224) // 30, steps) % 2)
+    assert is_blank(np.broadcast_to(grey[:, None], (224, 224, 3)).astype(np.uint8, "C")) == blank
+
+
+@pytest.mark.parametrize("mostly_blank", [True, False])
+def test_blank_patches_are_absent_and_not_called_unreadable(
+    engine, add, model, tmp_path, mostly_blank
+):
+    sharp = (np.arange(36).reshape(6, 6) % 7 % 3 == 1) == mostly_blank
+    slide = add(blurred_slide(tmp_path / "s.svs", sharp))
+    recipe, seen = replace(model.recipe, reject_blank=True), []
+    first = sample(engine, slide, recipe, 7)
+    done = extract(engine, slide, recipe, listener=lambda *batch: seen.append(batch))
+
+    layout, live = done.features.layout(), seen[0][0]
+    assert sorted((layout.xy[:, ::-1] // 224 - 1).tolist()) == np.argwhere(sharp).tolist()
+    assert (live.rejected == ~planted.kind_at(sharp, live.xy - 224)).all()
+    assert sorted(np.concatenate([batch[1] for batch in seen])) == [*np.flatnonzero(~live.rejected)]
+    assert len(layout.unreadable_xy) == 0
+    assert np.array_equal(first, done.features.first(7))
+    assert done.encoded == sharp.sum() - 7
+    warned = f"(--reject-blank) rejected {(~sharp).sum()} of 36" in " ".join(layout.warnings)
+    assert warned == mostly_blank
+
+
+def test_a_slide_that_is_all_blur_has_no_tissue(engine, add, model, tmp_path):
+    slide = add(blurred_slide(tmp_path / "s.svs", np.zeros((3, 3), bool)))
+    recipe = replace(model.recipe, reject_blank=True)
+    with pytest.raises(NoTissue, match="--reject-blank"):
+        extract(engine, slide, recipe)
+    with pytest.raises(NoTissue, match="--reject-blank"):
+        sample(engine, slide, recipe, 2)
+    assert find_features(engine.study, slide, recipe) is None
+
+
+def test_with_macenko_the_encoder_sees_each_patch_normalised_alone(engine, add, model, tmp_path):
+    path, recipe = tmp_path / "s.svs", replace(model.recipe, colour="macenko")
+    rgb = planted.picture(planted.bands(2, 3))
+    rgb[224:-224:8, 224:-224] = (70, 50, 150)
+    rgb[228:-224:8, 224:-224] = 240
+    write_svs(path, rgb, mpp=0.5)
+    xy, features = stored(extract(engine, add(path), recipe))
+    assert features == pytest.approx(naive_features(engine, recipe, path, xy, normalise), abs=1e-4)
+    assert features != pytest.approx(naive_features(engine, recipe, path, xy), abs=1e-2)
+
+
+def test_a_tiling_sets_defaults_and_the_study_remembers_them(engine, encoder):
+    recipe = chosen_recipe(engine, encoder, tiling=Tiling.paper_b, macenko=True)
+    assert recipe == chosen_recipe(engine, encoder, patch_um=256, reject_blank=True, macenko=True)
+    assert recipe.title.endswith(" at 256 µm, blank patches rejected, Macenko")
+    plain = chosen_recipe(engine, encoder)
+    engine.study.note_recipe(recipe)
+    assert chosen_recipe(engine, None) == recipe
+    assert chosen_recipe(engine, None, tiling=Tiling.standard, macenko=False) == plain
+    assert chosen_recipe(engine, None, tiling=Tiling.paper_b, patch_um=128).patch_um == 128

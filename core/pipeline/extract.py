@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,18 +21,21 @@ from core.features.store import (
 from core.geometry import side_px
 from core.patches.grid import tissue_patches
 from core.patches.order import even_order, next_batch
+from core.patches.prepare import Prepared, prepare_patches
 from core.pipeline.engine import Engine
 from core.progress import QUIET, Progress
-from core.recipe import PATCH_PX, Recipe
+from core.recipe import Recipe
 from core.results.tissue import tissue_mask
-from core.slides.pixels import read_patches
 from core.study.slides import Slide
 
 ENCODING = "Analysing patches"
 MIN_PATCH_PX = 8
 
 Listener = Callable[[Layout, np.ndarray, np.ndarray], None]
-"""Is given each batch as it becomes known: the layout, indices into it, and their features."""
+"""Is given each batch as it becomes known: the layout, indices into it, and their features.
+
+Patches that prove blank are never given; `layout.rejected` marks them as they are found.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,9 +96,9 @@ def sample(
         try:
             work = _Work(engine, slide, recipe, exact=False, progress=progress)
             work.encode(min(count, len(work.layout.xy)), None)
-            if count < len(work.layout.xy):
-                wanted = np.flatnonzero(work.journal.stored[:count])
-                return np.concatenate(list(work.journal.chunks(wanted)))
+            if not (wanted := work.first(count)).all():
+                indices = np.flatnonzero(wanted & work.journal.stored)
+                return np.concatenate(list(work.journal.chunks(indices)))
             work.publish()
         except FinishedElsewhere:
             continue
@@ -112,45 +115,64 @@ class _Work:
         self.path = feature_path(engine.study, slide, recipe, self.encoder.precision)
         self.journal = Journal(self.path, self.layout.xy)
 
+    def first(self, count: int) -> np.ndarray:
+        """Marks the start of the order that holds `count` patches not known to be blank."""
+        return np.cumsum(~self.layout.rejected) <= count
+
     def encode(self, count: int, listener: Listener | None) -> int:
         """Tries each of the first `count` patches that is not stored; returns how many worked."""
         if listener:
             self._replay(listener)
-        untried = np.arange(len(self.layout.xy)) < count
-        reading: deque[tuple[np.ndarray, Future[tuple[np.ndarray, np.ndarray]]]] = deque()
+        untried, rejected = np.ones(len(self.layout.xy), bool), self.layout.rejected
+        reading: deque[tuple[np.ndarray, Future[Prepared]]] = deque()
         encoded = 0
         while True:
-            self.progress.update(ENCODING, int(self.journal.stored[:count].sum()), count)
-            self._read_ahead(untried, reading)
+            wanted = self.first(count)
+            missing = wanted & ~self.journal.stored & ~rejected
+            self.progress.update(ENCODING, count - int(missing.sum()), count)
+            self._read_ahead(missing, untried, reading)
             if not reading:
                 break
             started = time.perf_counter()
-            indices, pixels = reading.popleft()
-            patches, readable = pixels.result()
-            if not readable.any():
+            indices, future = reading.popleft()
+            batch = future.result()
+            rejected[indices[batch.rejected]] = True
+            if not batch.kept.any():
                 continue
             read = time.perf_counter()
-            features = self.encoder.encode(patches[readable])
+            features = self.encoder.encode(batch.patches)
             self.progress.spent(read_s=read - started, encode_s=time.perf_counter() - read)
-            self.journal.append(indices[readable], features)
+            self.journal.append(indices[batch.kept], features)
             if encoded == 0:
                 self.engine.study.note_recipe(self.recipe)
             encoded += len(features)
             if listener:
-                listener(self.layout, indices[readable], features)
-        if (lost := count - self.journal.stored[:count].sum()) > count / 2:
+                listener(self.layout, indices[batch.kept], features)
+        if rejected.all():
+            raise NoTissue(
+                f"The edge filter (--reject-blank) rejected every patch of {self.slide.name} as "
+                "blank or blurred. Check its focus and pixel size, or use --keep-blank."
+            )
+        if (lost := missing.sum()) > (tried := (wanted & ~rejected).sum()) / 2:
             raise SlideError(
-                f"{lost} of {count} patches of {self.slide.name} cannot be read. "
+                f"{lost} of {tried} patches of {self.slide.name} cannot be read. "
                 "The file is damaged or incomplete: copy or scan it again."
             )
         return encoded
 
     def publish(self) -> None:
         with self.journal.closing():
-            xy, stored = self.layout.xy, self.journal.stored
+            xy, rejected, stored = self.layout.xy, self.layout.rejected, self.journal.stored
+            warnings = self.layout.warnings
+            if rejected.mean() > 0.5:
+                warnings += (
+                    f"The edge filter (--reject-blank) rejected {rejected.sum()} of {len(xy)} "
+                    "patches as blank or blurred. Check this slide's focus and staining.",
+                )
+            unreadable = xy[~stored & ~rejected]
             write_features(
                 self.path,
-                replace(self.layout, xy=xy[stored], unreadable_xy=xy[~stored]),
+                Layout(xy[stored], self.layout.side_px, unreadable, warnings, rejected[stored]),
                 self.journal.chunks(np.flatnonzero(stored)),
                 recipe=self.recipe,
                 precision=self.encoder.precision,
@@ -162,13 +184,12 @@ class _Work:
             listener(self.layout, indices[: len(features)], features)
             indices = indices[len(features) :]
 
-    def _read_ahead(self, untried: np.ndarray, reading: deque) -> None:
+    def _read_ahead(self, missing: np.ndarray, untried: np.ndarray, reading: deque) -> None:
         """Keeps every reader busy while the encoder works."""
         xy, side = self.layout.xy, self.layout.side_px
-        untried &= ~self.journal.stored
-        while untried.any() and len(reading) <= self.engine.readers:
+        while (waiting := missing & untried).any() and len(reading) <= self.engine.readers:
             size, visible = self.encoder.batch_size, self.progress.visible()
-            indices = next_batch(xy, untried, side_px=side, size=size, visible=visible)
+            indices = next_batch(xy, waiting, side_px=side, size=size, visible=visible)
             untried[indices] = False
-            arguments = (self.slide.info, xy[indices], side, PATCH_PX)
-            reading.append((indices, self.engine.decoders.submit(read_patches, *arguments)))
+            arguments = (self.slide.info, xy[indices], side, self.recipe)
+            reading.append((indices, self.engine.decoders.submit(prepare_patches, *arguments)))

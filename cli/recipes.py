@@ -1,0 +1,64 @@
+"""The options that choose a recipe, shared by every command that needs features."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from core.progress import QUIET, Progress
+from core.recipe import PATCH_UM, Recipe, TissueSettings
+
+if TYPE_CHECKING:
+    from core.pipeline.engine import Engine
+
+
+class Tiling(StrEnum):
+    standard = "standard"
+    paper_b = "paper-b"
+
+
+_SIZE_AND_REJECTION = {Tiling.standard: (PATCH_UM, False), Tiling.paper_b: (256.0, True)}
+
+TilingName = Annotated[
+    Tiling | None,
+    Option(
+        "--tiling",
+        help="standard is --patch-um 112 --keep-blank; paper-b is --patch-um 256 --reject-blank. "
+        "Default: as the study's features, else standard.",
+    ),
+]
+RejectBlank = Annotated[
+    bool | None,
+    Option("--reject-blank/--keep-blank", help="Leave out patches that are under 2% edges."),
+]
+Macenko = Annotated[
+    bool | None, Option("--macenko/--no-macenko", help="Normalise the stain of each patch.")
+]
+
+
+def chosen_recipe(
+    engine: "Engine",
+    encoder: str | None,
+    *,
+    patch_um: float | None = None,
+    keep_pen: bool = False,
+    skip_holes: bool = False,
+    reject_blank: bool | None = None,
+    macenko: bool | None = None,
+    tiling: Tiling | None = None,
+    progress: Progress = QUIET,
+) -> Recipe:
+    """A single option wins over --tiling, which wins over what the study holds."""
+    if tiling:
+        size, rejection = _SIZE_AND_REJECTION[tiling]
+        patch_um = size if patch_um is None else patch_um
+        reject_blank = rejection if reject_blank is None else reject_blank
+    tissue = TissueSettings(drop_pen=not keep_pen, fill_holes=not skip_holes)
+    return engine.recipe(
+        encoder,
+        patch_um=patch_um,
+        tissue=tissue if keep_pen or skip_holes else None,
+        reject_blank=reject_blank,
+        macenko=macenko,
+        progress=progress,
+    )
