@@ -27,3 +27,7 @@ class EncoderError(MorphoscopeError):
 
 class EncoderNotDownloaded(EncoderError):
     """An encoder is missing, and nobody has asked for its download."""
+
+
+class CohortError(MorphoscopeError):
+    """These patients and labels cannot be trained on or evaluated."""

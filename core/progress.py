@@ -17,4 +17,17 @@ class Progress:
         return None
 
 
+class Within(Progress):
+    """Names the larger step that each stage belongs to."""
+
+    def __init__(self, outer: Progress, step: str) -> None:
+        self._outer, self._step = outer, step
+
+    def update(self, stage: str, done: int = 0, total: int = 0) -> None:
+        self._outer.update(f"{self._step}: {stage}", done, total)
+
+    def spent(self, *, read_s: float, encode_s: float) -> None:
+        self._outer.spent(read_s=read_s, encode_s=encode_s)
+
+
 QUIET = Progress()

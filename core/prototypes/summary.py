@@ -31,11 +31,11 @@ class SummaryAccumulator:
         self._sums = PRIOR_PATCHES * self._centres
         self._squares = PRIOR_PATCHES * (PRIOR_VARIANCE + self._centres.square())
 
-    def add(self, latents: Tensor) -> None:
-        """(n, latent), from `Prototypes.embed`."""
+    def add(self, latents: Tensor, *, weight: float = 1) -> None:
+        """(n, latent), from `Prototypes.embed`. Each row stands for `weight` patches."""
         latents = latents.cpu().double()
         closeness = latents @ self._centres.T - self._centres.square().sum(1) / 2
-        membership = (closeness / PRIOR_VARIANCE).softmax(1).T
+        membership = weight * (closeness / PRIOR_VARIANCE).softmax(1).T
         self._counts += membership.sum(1, keepdim=True)
         self._sums += membership @ latents
         self._squares += membership @ latents.square()
