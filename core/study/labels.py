@@ -25,8 +25,10 @@ _MISSING = re.compile(
     r"|#(n/a|nv|na|value!|ref!|div/0!|name\?|num!|null!)"
 )
 _DASHES = str.maketrans("‐−–—", "----")  # noqa: RUF001
-_OPPOSITES = ({"positive", "negative"}, {"pos", "neg"}, {"+", "-"}, {"yes", "no"})
-_OPPOSITES += ({"true", "false"}, {"1", "0"})
+_OPPOSITES = (
+    *({"positive", "negative"}, {"pos", "neg"}, {"+", "-"}),
+    *({"yes", "no"}, {"true", "false"}, {"1", "0"}),
+)
 
 
 def fold(text: str) -> str:
