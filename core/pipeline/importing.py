@@ -1,8 +1,8 @@
 """Taking a folder of other tools' features into a study, with or without the slides."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -66,19 +66,35 @@ def import_features(
         except MorphoscopeError as error:
             done.failures.append(str(error))
     recipe = _recipe(study, encoder, patch_um, list(chosen.values()))
-    for place, (name, path) in enumerate(chosen.items()):
-        progress.update("Importing features", place, len(chosen))
-        try:
-            done.patches[name] = _import(study, name, next(iter(slides[name]), None), path, recipe)
-        except MorphoscopeError as error:
-            done.failures.append(str(error))
-            continue
-        if done.recipe is None:
-            done.recipe = recipe
-            study.note_recipe(recipe)
+    with _unsynced(study):
+        for place, (name, path) in enumerate(chosen.items()):
+            progress.update("Importing features", place, len(chosen))
+            try:
+                known = slides[name][0] if slides[name] else None
+                done.patches[name] = _import(study, name, known, path, recipe)
+            except MorphoscopeError as error:
+                done.failures.append(str(error))
+                continue
+            if done.recipe is None:
+                done.recipe = recipe
+                study.note_recipe(recipe)
     if done.recipe:
         _forget_unsized(study, recipe)
     return done
+
+
+@contextmanager
+def _unsynced(study: Study) -> Iterator[None]:
+    """Waiting for the disk takes most of a small file's time.
+
+    A power cut can then lose the last rows, which importing again restores, but does no damage.
+    """
+    usual = study.database.run("PRAGMA synchronous")[0][0]
+    study.database.run("PRAGMA synchronous = NORMAL")
+    try:
+        yield
+    finally:
+        study.database.run(f"PRAGMA synchronous = {usual}")
 
 
 def _check_name(study: Study, encoder: str) -> str:
