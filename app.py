@@ -1,10 +1,11 @@
 """Morphoscope's command line: `python app.py …` and `morphoscope …` are the same thing."""
 
+import io
 import sys
 
 import typer
 
-from cli import analysis, importing, labels, serving, slides
+from cli import analysis, importing, labels, results, serving, slides, training
 from cli.output import complain
 from core.errors import MorphoscopeError
 
@@ -26,13 +27,17 @@ for command in (
     analysis.extract,
     importing.import_features,
     analysis.discover,
-    analysis.predict,
-    analysis.export,
+    training.train,
+    results.predict,
+    results.export,
 ):
     app.command()(command)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows cannot spell every slide's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (MorphoscopeError, OSError) as error:

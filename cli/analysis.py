@@ -1,27 +1,15 @@
-"""Commands that compute: features, prototypes, and a model's results."""
+"""Commands that compute: features and prototypes."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from enum import StrEnum
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from cli import options
-from cli.output import TerminalProgress, finish, say, show
-from core.errors import EncoderError, MorphoscopeError
-from core.recipe import TissueSettings
+from cli import options, recipes
+from cli.batch import chosen_slides, for_each, working
+from cli.output import finish, say, show
 from core.results.palette import prototype_name
 from core.study.slides import Slide
 from core.study.study import Study
-
-if TYPE_CHECKING:
-    from core.pipeline.engine import Engine
-
-
-class Format(StrEnum):
-    csv = "csv"
 
 
 def encoders(as_json: options.AsJson = False) -> None:
@@ -50,6 +38,9 @@ def extract(
     patch_um: options.PatchMicrons = None,
     keep_pen: options.KeepPen = False,
     skip_holes: options.SkipHoles = False,
+    tiling: recipes.TilingName = None,
+    reject_blank: recipes.RejectBlank = None,
+    macenko: recipes.Macenko = None,
     exact: Annotated[bool, Option("--exact", help="Plain float32 on any device.")] = False,
     study_folder: options.StudyFolder = options.STUDY,
     as_json: options.AsJson = False,
@@ -60,12 +51,21 @@ def extract(
     study, failures = Study(study_folder), list[str]()
     slides = chosen_slides(study, names, failures)
     with working(study) as (engine, progress):
-        tissue = _tissue(keep_pen, skip_holes)
-        recipe = engine.recipe(encoder, patch_um=patch_um, tissue=tissue, progress=progress)
+        recipe = recipes.chosen_recipe(
+            engine,
+            encoder,
+            patch_um=patch_um,
+            keep_pen=keep_pen,
+            skip_holes=skip_holes,
+            reject_blank=reject_blank,
+            macenko=macenko,
+            tiling=tiling,
+            progress=progress,
+        )
 
         def one(slide: Slide) -> dict[str, Any]:
             done = step.extract(engine, slide, recipe, exact=exact, progress=progress)
-            layout = done.features.layout()
+            layout = done.features.layout(engine.decoders)
             for warning in layout.warnings:
                 say(f"{slide.name}: {warning}")
             return {
@@ -86,17 +86,18 @@ def discover(
     name: Annotated[str, Argument(metavar="MODEL", help="A name for the new model.")],
     names: options.SlideNames = None,
     encoder: options.EncoderName = None,
-    prototypes: Annotated[
-        int | None, Option(min=2, max=50, help="How many. Default: found automatically.")
-    ] = None,
+    prototypes: options.PrototypeCount = None,
     sample: Annotated[
         int | None,
         Option(min=20, max=100_000, help="Patches to learn from. Default: about a minute's work."),
     ] = None,
-    seed: Annotated[int, Option(min=0, max=2**31)] = 0,
+    seed: options.Seed = 0,
     patch_um: options.PatchMicrons = None,
     keep_pen: options.KeepPen = False,
     skip_holes: options.SkipHoles = False,
+    tiling: recipes.TilingName = None,
+    reject_blank: recipes.RejectBlank = None,
+    macenko: recipes.Macenko = None,
     study_folder: options.StudyFolder = options.STUDY,
     models_folder: options.ModelsFolder = options.MODELS,
     as_json: options.AsJson = False,
@@ -110,8 +111,17 @@ def discover(
     study, failures = Study(study_folder), list[str]()
     slides = chosen_slides(study, names, failures)
     with working(study) as (engine, progress):
-        tissue = _tissue(keep_pen, skip_holes)
-        recipe = engine.recipe(encoder, patch_um=patch_um, tissue=tissue, progress=progress)
+        recipe = recipes.chosen_recipe(
+            engine,
+            encoder,
+            patch_um=patch_um,
+            keep_pen=keep_pen,
+            skip_holes=skip_holes,
+            reject_blank=reject_blank,
+            macenko=macenko,
+            tiling=tiling,
+            progress=progress,
+        )
         settings = DiscoverySettings(prototypes=prototypes, seed=seed)
         arguments = (engine, Models(models_folder), name, slides, recipe, settings)
         found = step.discover(*arguments, size=sample, progress=progress)
@@ -126,115 +136,3 @@ def discover(
         ([prototype_name(index), f"{share:.1%}"] for index, share in enumerate(model.shares)),
     )
     finish(failures + found.failures)
-
-
-def predict(
-    name: options.ModelName,
-    names: options.SlideNames = None,
-    study_folder: options.StudyFolder = options.STUDY,
-    models_folder: options.ModelsFolder = options.MODELS,
-    as_json: options.AsJson = False,
-) -> None:
-    """Apply a model: each prototype's share of each slide."""
-    from core.pipeline.analyse import analyse
-    from core.results.models import Models
-
-    model = Models(models_folder).find(name)
-    study, failures = Study(study_folder), list[str]()
-    slides = chosen_slides(study, names, failures)
-    with working(study) as (engine, progress):
-
-        def one(slide: Slide) -> dict[str, Any]:
-            summary = analyse(engine, slide, model, progress=progress).summary
-            for warning in summary["warnings"]:
-                say(f"{slide.name}: {warning}")
-            return {
-                "name": slide.name,
-                "id": slide.id,
-                "patches": summary["patches"],
-                "probability": None,
-                "logit": None,
-                "baseline": None,
-                "prototypes": [{"share": s, "evidence": None} for s in summary["shares"]],
-                "warnings": summary["warnings"],
-            }
-
-        rows = for_each(slides, one, progress, failures)
-    show(
-        rows,
-        as_json,
-        ["Name", "Patches", *(f"P{index + 1}" for index in range(len(model.shares)))],
-        (
-            [row["name"], row["patches"], *(f"{p['share']:.0%}" for p in row["prototypes"])]
-            for row in rows
-        ),
-    )
-    finish(failures)
-
-
-def export(
-    name: options.ModelName,
-    slide_name: Annotated[str, Argument(metavar="SLIDE", help="A slide's name or id.")],
-    output: Annotated[Path, Option("--output", "-o", dir_okay=False, help="The file to write.")],
-    kind: Annotated[Format, Option("--format", help="csv has a row per patch.")] = Format.csv,
-    study_folder: options.StudyFolder = options.STUDY,
-    models_folder: options.ModelsFolder = options.MODELS,
-    as_json: options.AsJson = False,
-) -> None:
-    """Write a model's results on one slide to a file."""
-    from core.pipeline.analyse import analyse
-    from core.results.export import write_patch_table
-    from core.results.models import Models
-
-    model, study = Models(models_folder).find(name), Study(study_folder)
-    slide = study.slides.find(slide_name)
-    with working(study) as (engine, progress):
-        slide_map = analyse(engine, slide, model, progress=progress)
-    written = {"path": str(output), "format": kind, "rows": write_patch_table(slide_map, output)}
-    show(written, as_json, ["File", "Format", "Rows"], [list(written.values())])
-
-
-@contextmanager
-def working(study: Study) -> Iterator[tuple["Engine", TerminalProgress]]:
-    from core.pipeline.engine import Engine
-
-    with Engine(study, download=True) as engine, TerminalProgress() as progress:
-        yield engine, progress
-
-
-def chosen_slides(study: Study, names: Sequence[str] | None, failures: list[str]) -> list[Slide]:
-    slides = [] if names else [slide for slide in study.slides.all() if slide.is_he]
-    for name in dict.fromkeys(names or ()):
-        try:
-            slides.append(study.slides.find(name))
-        except MorphoscopeError as error:
-            failures.append(str(error))
-    if not slides:
-        finish(failures or [f"{study.folder} has no H&E slides. Use `morphoscope add FOLDER`."])
-    return slides
-
-
-def for_each(
-    slides: Sequence[Slide],
-    work: Callable[[Slide], dict[str, Any]],
-    progress: TerminalProgress,
-    failures: list[str],
-) -> list[dict[str, Any]]:
-    """A slide fails alone; an encoder that fails would fail them all, so it ends the run."""
-    rows = []
-    for place, slide in enumerate(slides, start=1):
-        progress.subject = f"{place}/{len(slides)} {slide.name[:30]}"
-        try:
-            rows.append(work(slide))
-        except EncoderError as error:
-            failures.append(f"Stopped at {slide.name}. {error}")
-            break
-        except MorphoscopeError as error:
-            failures.append(str(error))
-    return rows
-
-
-def _tissue(keep_pen: bool, skip_holes: bool) -> TissueSettings | None:
-    if not (keep_pen or skip_holes):
-        return None
-    return TissueSettings(drop_pen=not keep_pen, fill_holes=not skip_holes)

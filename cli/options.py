@@ -40,3 +40,8 @@ SkipHoles = Annotated[
 Mpp = Annotated[
     float | None, Option("--mpp", help="Microns per pixel, in place of what the files say.")
 ]
+Seed = Annotated[int, Option("--seed", min=0, max=2**31)]
+PrototypeCount = Annotated[
+    int | None,
+    Option("--prototypes", min=2, max=50, help="How many to find. Default: automatic."),
+]

@@ -11,8 +11,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cli import options
-from cli.analysis import for_each, working
-from cli.output import complain, finish, say
+from cli.batch import working
+from cli.output import complain, say
 from cli.slides import add_slides
 from core.errors import MorphoscopeError
 from core.study.jobs import Request
@@ -69,20 +69,11 @@ def demo(
 
 
 def _prepare(study: Study, models_folder: Path, encoder: str) -> None:
-    from core.pipeline.analyse import analyse
     from core.pipeline.demo import build_demo
     from core.results.models import Models
 
-    failures: list[str] = []
     with working(study) as (engine, progress):
-        model = build_demo(engine, Models(models_folder), encoder, progress)
-        for_each(
-            study.slides.all(),
-            lambda slide: analyse(engine, slide, model, progress=progress).summary,
-            progress,
-            failures,
-        )
-    finish(failures)
+        build_demo(engine, Models(models_folder), encoder, progress)
     say(f"The demo in {study.folder} is ready, and needs no network from now on.")
 
 

@@ -17,7 +17,7 @@ from core.errors import MorphoscopeError
 from viewer.access import Guard
 from viewer.context import Context
 from viewer.pages import frame
-from viewer.routes import images, jobs, maps, slides
+from viewer.routes import images, jobs, labels, maps, slides
 
 ASSETS = Path(__file__).parents[1] / "assets"
 MAX_REQUEST_BYTES = 2**20
@@ -40,6 +40,7 @@ def create_app(context: Context, token: str) -> ASGIApp:
             *slides.ROUTES,
             *maps.ROUTES,
             *jobs.ROUTES,
+            *labels.ROUTES,
             # Dash would answer these with its page.
             Route("/api/{rest:path}", _missing),
             Route("/tiles/{rest:path}", _missing),

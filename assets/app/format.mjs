@@ -18,3 +18,15 @@ export const length = (microns) =>
 
 export const stainOf = (slide) =>
   slide.brightfield ? (slide.stain ?? "H&E (assumed)") : "Not brightfield";
+
+export const signed = (number, digits = 2) => {
+  const size = Math.abs(number).toFixed(digits);
+  return `${+size === 0 ? "" : number < 0 ? "−" : "+"}${size}`;
+};
+
+/** Never 0.00 or 1.00: no model is that sure. */
+export const probability = (value) => (value < 0.005 ? "<0.01" : value >= 0.995 ? ">0.99" : value.toFixed(2));
+
+/** The class that a call names, and the CSS class that colours it. */
+export const classOf = (model, positive) =>
+  positive ? [model.training.positive, "for"] : [model.training.negative, "against"];

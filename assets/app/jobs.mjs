@@ -18,7 +18,7 @@ const COUNTS_PATCHES = ["Analysing patches", "Sampling the tissue"];
 
 function details(job) {
   if (job.state !== "running") return [h("b", {}, "Waiting its turn"), progressBar(0, 0)];
-  const patches = COUNTS_PATCHES.includes(job.stage);
+  const patches = COUNTS_PATCHES.some((stage) => job.stage?.endsWith(stage));
   const unit = patches ? " patches" : job.stage?.startsWith("Downloading") ? " MB" : "";
   const reading = Math.round((100 * job.read_s) / (job.read_s + job.encode_s));
   return [
@@ -28,7 +28,7 @@ function details(job) {
       "div.spread",
       {},
       h("span", {}, unit && job.total > 0 && `${count(job.done)} of ${count(job.total)}${unit}`),
-      h("span", {}, job.left_s != null && `${duration(job.left_s)} left`),
+      h("span", {}, unit && job.left_s != null && `${duration(job.left_s)} left`),
     ),
     patches &&
       job.per_s > 0 &&
@@ -62,6 +62,8 @@ const HEADINGS = {
   demo: "Preparing the demo",
   discover: "Finding tissue patterns",
   download: "Fetching the encoder",
+  import: "Importing features",
+  train: "Training",
 };
 
 /** Shows the work that concerns the whole study, one card for each job. */

@@ -21,6 +21,10 @@ let chosen = query().model;
 let loaded = { key: null, at: 0 };
 let asked = 0;
 
+/** Whether a slide can have the features that a model needs. */
+export const canAnalyse = (slide, model) =>
+  Boolean(model && slide.is_he && (model.imported ? slide.imported : slide.version && slide.mpp));
+
 export const onStudy = (listener) => listeners.push(listener);
 
 export function chooseModel(reference) {

@@ -11,6 +11,7 @@ from core.study.labels import class_key
 from core.study.slides import Slide
 from core.study.study import Study
 
+MIN_PER_CLASS = 6
 MAX_LISTED = 5
 
 
@@ -150,3 +151,14 @@ def _refuse_twins(patients: Iterable[Sequence[Slide]], labels: dict[str, str]) -
 def _listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
     return ", ".join(f"“{name}”" for name in names[:MAX_LISTED]) + more
+
+
+def require_enough(cohort: Cohort) -> None:
+    question, positive = cohort.question, cohort.positive
+    sizes = [len(set(cohort.patients[positive == side])) for side in (True, False)]
+    if min(sizes) < MIN_PER_CLASS:
+        raise CohortError(
+            f"This cohort is too small to evaluate: {sizes[0]} patients are “{question.positive}” "
+            f"and {sizes[1]} “{question.negative}”. Add patients until each class has at least "
+            f"{MIN_PER_CLASS}; useful figures take dozens. {' '.join(cohort.notes)}".strip()
+        )

@@ -16,7 +16,9 @@ class Split:
     test: np.ndarray
 
 
-def stratified_folds(positive: np.ndarray, groups: np.ndarray, count: int, seed: int) -> list[Split]:
+def stratified_folds(
+    positive: np.ndarray, groups: np.ndarray, count: int, seed: int
+) -> list[Split]:
     """Each bag is tested once. With fewer groups than `count`, there is a fold for each group."""
     names, numbers = np.unique(groups, return_inverse=True)
     if (count := min(count, len(names), int(np.bincount(positive).max()))) < 2:

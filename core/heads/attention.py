@@ -28,12 +28,16 @@ class Design:
 
 
 DEFAULT = Design(128, 512, Schedule(16, 32, 1e-3, 0.01, Loss.cross_entropy, True, min_steps=150))
-PAPER = Design(256, 512, Schedule(32, 64, 1e-4, 0.01, Loss.weighted, True, min_steps=128, patience=2**31))
+PAPER = Design(
+    256, 512, Schedule(32, 64, 1e-4, 0.01, Loss.weighted, True, min_steps=128, patience=2**31)
+)
 
 
 def softmax_within(scores: Tensor, owner: Tensor, bags: int) -> Tensor:
     """Over the rows of each bag. Rows are packed, not padded, since bags differ much in size."""
-    top = scores.new_zeros(bags).scatter_reduce(0, owner, scores.detach(), "amax", include_self=False)
+    top = scores.new_zeros(bags).scatter_reduce(
+        0, owner, scores.detach(), "amax", include_self=False
+    )
     raised = (scores - top[owner]).exp()
     return raised / raised.new_zeros(bags).index_add(0, owner, raised)[owner]
 
@@ -53,7 +57,9 @@ class AttentionNetwork(nn.Module):
         hidden = self.embed(rows).relu_()
         attention = softmax_within(self.score(self.attend(hidden).tanh_())[:, 0], owner, len(sizes))
         # One product is several times faster than scattering the rows.
-        pooled = rows.new_zeros(len(sizes), len(rows)).scatter(0, owner[None], attention[None]) @ hidden
+        pooled = (
+            rows.new_zeros(len(sizes), len(rows)).scatter(0, owner[None], attention[None]) @ hidden
+        )
         return self.classify(self.dropout(self.norm(pooled)))[:, 0]
 
     @torch.no_grad()
@@ -118,16 +124,16 @@ def fit_attention(
 
     def inputs(chosen: np.ndarray, random: np.random.Generator | None) -> tuple[Tensor, Tensor]:
         rows = [
-            bags[index].draw(design.bag_rows, random) if random else bags[index].first(VALIDATION_ROWS)
+            bags[index].draw(design.bag_rows, random)
+            if random
+            else bags[index].first(VALIDATION_ROWS)
             for index in chosen
         ]
         sizes = torch.tensor([len(part) for part in rows], device=task.device)
         return standardise(np.concatenate(rows)), sizes
 
     schedule = replace(design.schedule, loss=settings.loss or design.schedule.loss)
-    members, held_out = train_members(
-        build, inputs, task, schedule, stage=STAGE
-    )
+    members, held_out = train_members(build, inputs, task, schedule, stage=STAGE)
     parts = zip(*(cast(AttentionNetwork, member).folded() for member in members), strict=True)
     embed, bias, *rest = map(torch.stack, parts)
     return AttentionHead(embed / scale, bias - embed / scale @ centre, *rest), held_out

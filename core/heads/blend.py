@@ -65,7 +65,9 @@ def calibrate(centred: np.ndarray, positive: np.ndarray) -> tuple[float, float]:
 
     def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
         logits = design @ line
-        return (np.logaddexp(0, logits) - targets * logits).sum(), (expit(logits) - targets) @ design
+        return (np.logaddexp(0, logits) - targets * logits).sum(), (
+            expit(logits) - targets
+        ) @ design
 
     bounds = [(MIN_SLOPE, None), (None, None)]
     slope, intercept = minimize(loss, [1, logit(targets.mean())], jac=True, bounds=bounds).x

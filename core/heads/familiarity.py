@@ -35,7 +35,9 @@ def fit_familiarity(samples: Sequence[np.ndarray], task: Task) -> Familiarity:
         task.progress.update("Measuring the cohort's variation")
         inner = _fit([samples[index] for index in split.train], task.device)
         for index in split.test:
-            scores.append(float(inner.strangeness(torch.from_numpy(samples[index]).to(task.device)).mean()))
+            scores.append(
+                float(inner.strangeness(torch.from_numpy(samples[index]).to(task.device)).mean())
+            )
     logs = np.log(np.maximum(scores, 1e-6))
     spread = 1.4826 * np.median(np.abs(logs - np.median(logs)))
     limit = np.exp(max(np.median(logs) + SPREADS * spread, np.quantile(logs, 0.98)))

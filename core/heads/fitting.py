@@ -36,7 +36,9 @@ def fit_classifier(
     progress: Progress = QUIET,
 ) -> Classifier:
     """Validates on the first of `groupings` that leaves enough of each class to train on."""
-    options = (stratified_folds(positive, groups, INNER_FOLDS, settings.seed) for groups in groupings)
+    options = (
+        stratified_folds(positive, groups, INNER_FOLDS, settings.seed) for groups in groupings
+    )
     splits = next((splits for splits in options if can_train(positive, splits)), None)
     if splits is None:
         raise CohortError("Too few patients of one class are left to train on. Add more of them.")

@@ -36,7 +36,9 @@ def find_focus(bags: Sequence[Tensor], positive: np.ndarray) -> Focus | None:
     bags = [bag - mean for bag, mean in zip(bags, means, strict=True)]
     ordered = np.argsort(positive, kind="stable")
     finding, checking = ordered[::2], ordered[1::2]
-    one, other = (_covariance([bags[i] for i in finding if positive[i] == p]) for p in (True, False))
+    one, other = (
+        _covariance([bags[i] for i in finding if positive[i] == p]) for p in (True, False)
+    )
     variances, axes = torch.linalg.eigh((one + other) / 2)
     whitening = axes * (variances + RIDGE * variances.mean()).clamp_min(1e-12).rsqrt()
     contrast = torch.linalg.eigh(whitening.T @ (one - other) @ whitening).eigenvectors
@@ -49,7 +51,9 @@ def find_focus(bags: Sequence[Tensor], positive: np.ndarray) -> Focus | None:
     def refined(directions: Tensor, among: np.ndarray) -> Tensor:
         for _ in range(REFINEMENTS):
             pooled = _pool([bags[i] for i in among], directions)
-            directions = _unit(whitening, whitening.T @ _difference(pooled, positive[among]) * signs)
+            directions = _unit(
+                whitening, whitening.T @ _difference(pooled, positive[among]) * signs
+            )
         return directions
 
     directions = refined(_unit(whitening, starts), finding)

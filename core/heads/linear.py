@@ -44,7 +44,9 @@ def fit_linear(means: Tensor, task: Task, *, loss: str) -> tuple[LinearHead, np.
 
 
 @torch.enable_grad()
-def regress(rows: Tensor, positive: Tensor, penalties: Tensor, *, loss: str) -> tuple[Tensor, Tensor]:
+def regress(
+    rows: Tensor, positive: Tensor, penalties: Tensor, *, loss: str
+) -> tuple[Tensor, Tensor]:
     """(n, d), (n,), (P,) -> weights (d, P) and biases (P,): every penalty in one descent."""
     centre = rows.mean(0)
     left, singular, axes = torch.linalg.svd(rows - centre, full_matrices=False)

@@ -54,7 +54,12 @@ def centre_and_scale(rows: Tensor, *, raw: bool = False) -> tuple[Tensor, Tensor
 
 
 def train_members(
-    build: Callable[[Split], nn.Module], inputs: Inputs, task: Task, schedule: Schedule, *, stage: str
+    build: Callable[[Split], nn.Module],
+    inputs: Inputs,
+    task: Task,
+    schedule: Schedule,
+    *,
+    stage: str,
 ) -> tuple[list[nn.Module], np.ndarray]:
     """A network for each split, and each bag's logit from the one that left it out (or NaN)."""
     members, held_out = [], np.full(len(task.positive), np.nan)
@@ -107,7 +112,9 @@ def _train(
                 cycle.step()
         if schedule.patience is None:
             continue
-        checked = float(loss(_logits(network, inputs, split.test, report, epoch / epochs), split.test))
+        checked = float(
+            loss(_logits(network, inputs, split.test, report, epoch / epochs), split.test)
+        )
         if checked < best_loss:
             best_loss, best_epoch, best_state = checked, epoch, copy.deepcopy(network.state_dict())
         elif epoch - best_epoch >= schedule.patience:

@@ -66,7 +66,9 @@ class PrototypeHead:
 
     def terms(self, summaries: Tensor) -> Tensor:
         """(bags, K, 1 + 2 latent) -> (bags, K), which sum to each bag's logit."""
-        return _terms(summaries.to(self.embed.device), self.embed, self.embed_bias, self.classify, 0)
+        return _terms(
+            summaries.to(self.embed.device), self.embed, self.embed_bias, self.classify, 0
+        )
 
 
 def fit_prototype(

@@ -22,7 +22,9 @@ def running_margin(
     picks = np.random.default_rng(len(xy)).integers(2, size=(REPLICATES, len(pairs)))
     whole = classifier.explain(sample, weight=total / len(xy)).logit
     halves = [
-        classifier.explain(take(sample, pairs[np.arange(len(pairs)), pick]), weight=total / len(pairs))
+        classifier.explain(
+            take(sample, pairs[np.arange(len(pairs)), pick]), weight=total / len(pairs)
+        )
         for pick in picks
     ]
     variance = np.mean([(half.logit - whole) ** 2 for half in halves]) * (1 - len(xy) / total)

@@ -32,6 +32,9 @@ class TrainingSettings:
     loss: str | None = None
     """None leaves each head its own."""
     seed: int = 0
+    folds: int = 5
+    prototypes: int | None = None
+    """How many to find, if any are to be found. None finds the number."""
 
     @property
     def heads(self) -> list[str]:

@@ -1,15 +1,17 @@
 """Finding a study's prototypes from a sample of its patches."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
 from core.encoders.pace import sample_size
 from core.errors import EncoderError, MorphoscopeError
+from core.features.bags import equal_quotas
 from core.features.store import find_features
 from core.pipeline.engine import Engine
 from core.pipeline.extract import ENCODING, plan, sample
+from core.pipeline.loading import discovery_card, prototype_arrays, seen_digests
 from core.progress import QUIET, Progress
 from core.prototypes.settings import DiscoverySettings
 from core.recipe import Recipe
@@ -38,7 +40,6 @@ def discover(
     settings: DiscoverySettings,
     *,
     size: int | None = None,
-    synthetic: bool = False,
     progress: Progress = QUIET,
 ) -> Discovered:
     """Publishes a model and makes it the study's own."""
@@ -50,32 +51,14 @@ def discover(
         raise MorphoscopeError(f"There is no tissue to find prototypes in. {reasons}")
     from core.prototypes.discovery import find_prototypes
 
-    features = np.concatenate(samples)
+    features = np.concatenate(list(samples.values()))
     found = find_prototypes(features, settings, device=engine.device, progress=progress)
-    card = {
-        "shares": found.shares,
-        "synthetic": synthetic,
-        "discovery": {
-            "settings": asdict(settings),
-            "patches": len(features),
-            "slides": len(samples),
-            "slides_left_out": len(failures),
-            "warnings": found.warnings,
-        },
-    }
-    model = models.publish(name, recipe, found.prototypes.to_arrays(), card)
+    seen = sorted(seen_digests(engine.study, list(samples), recipe))
+    card = discovery_card(found, recipe, settings, patches=len(features), seen=seen)
+    card["synthetic"] = bool(engine.study.setting("synthetic"))
+    model = models.publish(name, recipe, prototype_arrays(found.prototypes), card)
     engine.study.set("model", model.reference)
     return Discovered(model, failures)
-
-
-def equal_quotas(available: np.ndarray, owners: np.ndarray, size: int) -> np.ndarray:
-    """Patches to take from each slide: alike for each patient, and all from those who have few."""
-    per_owner = np.bincount(owners, available)
-    ascending = np.sort(per_owner)
-    taken_before = np.cumsum(ascending) - ascending
-    cap = ((size - taken_before) / np.arange(len(ascending), 0, -1)).max()
-    part = np.minimum(1, cap / per_owner)[owners]
-    return np.ceil(available * part - 1e-9).astype(int)
 
 
 def _draw(
@@ -85,18 +68,18 @@ def _draw(
     size: int | None,
     failures: list[str],
     progress: Progress,
-) -> list[np.ndarray]:
+) -> dict[Slide, np.ndarray]:
     available, size = _choose(engine, slides, recipe, size, failures, progress)
     if not available:
-        return []
+        return {}
     patients = [slide.owner for slide in available]
     owners = np.unique(patients, return_inverse=True)[1]
     quotas = equal_quotas(np.array(list(available.values())), owners, size)
     overall = _Overall(progress, int(quotas.sum()))
-    samples = []
+    samples = {}
     for slide, quota in zip(available, quotas.tolist(), strict=True):
         try:
-            samples.append(sample(engine, slide, recipe, quota, progress=overall))
+            samples[slide] = sample(engine, slide, recipe, quota, progress=overall)
         except EncoderError:
             raise
         except MorphoscopeError as error:
@@ -129,7 +112,7 @@ def _choose(
             failures.append(str(error))
             continue
         unfinished |= stored is None
-        if unfinished:
+        if unfinished and not recipe.imported:
             size = size or sample_size(recipe.encoder, engine.device)
             if len(available) * MIN_PER_SLIDE >= size and sum(available.values()) >= size:
                 break

@@ -4,10 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from core.encoders.weights import fetch
-from core.pipeline.analyse import analyse
+from core.errors import MorphoscopeError
+from core.evaluation.cohort import Question
+from core.heads.settings import TrainingSettings
+from core.pipeline.analyse import analyse, analyse_patient
 from core.pipeline.demo import build_demo
 from core.pipeline.discover import discover
 from core.pipeline.engine import Engine
+from core.pipeline.importing import import_features
 from core.progress import Progress
 from core.prototypes.settings import DiscoverySettings
 from core.results.maps import prepare_worklist
@@ -20,10 +24,43 @@ def _analyse(engine: Engine, request: Request, progress: Progress) -> None:
     analyse(engine, slide, open_model(Path(request.arguments["model"])), progress=progress)
 
 
+def _pool(engine: Engine, request: Request, progress: Progress) -> None:
+    slides = [engine.study.slides.find(slide_id) for slide_id in request.arguments["slides"]]
+    model = open_model(Path(request.arguments["model"]))
+    analyse_patient(engine, slides, model, progress=progress)
+
+
+def _import(engine: Engine, request: Request, progress: Progress) -> None:
+    given = request.arguments
+    done = import_features(
+        engine.study,
+        Path(given["folder"]),
+        given["encoder"],
+        patch_um=given["patch_um"],
+        progress=progress,
+    )
+    if done.failures:
+        raise MorphoscopeError(
+            f"Features of {len(done.patches):,} slides were imported, and {len(done.failures):,} "
+            f"files were not. {' '.join(done.failures[:3])}"
+        )
+
+
+def _train(engine: Engine, request: Request, progress: Progress) -> None:
+    from core.pipeline.train import train
+
+    given = request.arguments
+    keep = open_model(Path(given["keep"])) if given["keep"] else None
+    recipe = keep.recipe if keep else engine.recipe(given["encoder"], progress=progress)
+    question, settings = Question(**given["question"]), TrainingSettings(**given["settings"])
+    arguments = (engine, Models(Path(given["models"])), given["name"], question, recipe, settings)
+    prepare_worklist(engine.study, train(*arguments, keep=keep, progress=progress).model)
+
+
 def _discover(engine: Engine, request: Request, progress: Progress) -> None:
     given = request.arguments
-    slides = [slide for slide in engine.study.slides.all() if slide.is_he and slide.mpp]
     recipe = engine.recipe(given["encoder"], progress=progress)
+    slides = [slide for slide in engine.study.slides.all() if slide.can_give(recipe)]
     settings = DiscoverySettings(prototypes=given["prototypes"])
     models = Models(Path(given["models"]))
     discover(engine, models, given["name"], slides, recipe, settings, progress=progress)
@@ -39,8 +76,7 @@ def _download(engine: Engine, request: Request, progress: Progress) -> None:
 
 def _demo(engine: Engine, request: Request, progress: Progress) -> None:
     given = request.arguments
-    model = build_demo(engine, Models(Path(given["models"])), given["encoder"], progress)
-    prepare_worklist(engine.study, model)
+    build_demo(engine, Models(Path(given["models"])), given["encoder"], progress)
 
 
 TASKS: dict[str, Callable[[Engine, Request, Progress], None]] = {
@@ -48,4 +84,7 @@ TASKS: dict[str, Callable[[Engine, Request, Progress], None]] = {
     "demo": _demo,
     "discover": _discover,
     "download": _download,
+    "import": _import,
+    "pool": _pool,
+    "train": _train,
 }

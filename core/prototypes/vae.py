@@ -12,7 +12,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from core.progress import Progress
-from core.prototypes.prototypes import CHUNK_ROWS, Embedding
+from core.prototypes.prototypes import CHUNK_ROWS
 
 STAGE = "Learning the tissue's variation"
 HIDDEN_RATIOS = (0.75, 0.625)
@@ -115,7 +115,9 @@ class Vae(nn.Module):
         # Networks that correct a fitted model start silent.
         gain = 0.0 if linear.encode.any() else 1.0
         self.encoder = Network([width, *hidden, 2 * latent], output_gain=gain, generator=generator)
-        self.decoder = Network([latent, *hidden[::-1], width], output_gain=gain, generator=generator)
+        self.decoder = Network(
+            [latent, *hidden[::-1], width], output_gain=gain, generator=generator
+        )
 
     def loss(self, rows: Tensor, generator: Generator) -> Tensor:
         """The negative evidence lower bound per row, in units of squared error."""
@@ -152,7 +154,9 @@ def train(
     for step in range(steps):
         progress.update(STAGE, step, steps)
         if step % epoch_steps == 0:
-            batches = rest[torch.randperm(len(rest), generator=generator)].split(training.batch_rows)
+            batches = rest[torch.randperm(len(rest), generator=generator)].split(
+                training.batch_rows
+            )
         optimiser.zero_grad()
         vae.train().loss(rows[batches[step % epoch_steps]], generator).backward()
         optimiser.step()

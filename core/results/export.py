@@ -11,12 +11,13 @@ def write_patch_table(slide_map: SlideMap, path: Path) -> int:
     """A row per analysed patch, in level-0 pixels; prototypes count from 0. Returns the rows."""
     arrays = slide_map.arrays
     analysed = arrays["prototype"] >= 0
-    x, y = arrays["xy"][analysed].T
+    side = slide_map.summary["side_px"]
+    x, y = arrays["xy"][analysed].T if side else [[""] * analysed.sum()] * 2
     columns = {
         "x": x,
         "y": y,
         "prototype": arrays["prototype"][analysed],
-        "size": [slide_map.summary["side_px"]] * len(x),
+        "size": [side or ""] * len(x),
         **{name: a[analysed] for name, a in sorted(arrays.items()) if a.dtype.kind == "f"},
     }
     with publishing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:

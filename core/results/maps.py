@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from core.files import publishing, require_format
 from core.results.models import Model
+from core.results.patients import patient_key, patient_request, pooled_patients
 from core.study.jobs import Request
 from core.study.slides import Slide
 from core.study.study import Study
@@ -22,7 +23,10 @@ UNREADABLE = -2
 @dataclass(frozen=True, slots=True)
 class SlideMap:
     arrays: dict[str, np.ndarray]
-    """A row per patch: `xy`, `prototype` (or PENDING, UNREADABLE) and `distance` to it."""
+    """A row per patch: `xy`, `prototype` (or PENDING, UNREADABLE) and `distance` to it.
+
+    A trained model adds `evidence`, `prediction` and, with that head, `attention`.
+    """
     summary: dict[str, Any]
 
 
@@ -31,7 +35,7 @@ class MapFiles:
 
     def __init__(self, study: Study, model: Model, slide: Slide) -> None:
         self._study, self._model, self._slide = study, model, slide
-        self.finished = study.folder / "results" / model.id / f"{slide.key}.safetensors"
+        self.finished = study.folder / "results" / model.id / f"{slide.result_key}.safetensors"
         self.running = self.finished.with_suffix(".running")
 
     def write(self, slide_map: SlideMap) -> None:
@@ -41,7 +45,7 @@ class MapFiles:
             draft.write_bytes(safetensors.numpy.save(slide_map.arrays, metadata))
             if complete:
                 # Before the file: if this process dies between the two, the map is made again.
-                keys = (self._model.id, self._slide.key)
+                keys = (self._model.id, self._slide.result_key)
                 self._study.database.run("REPLACE INTO results VALUES (?, ?, ?)", *keys, summary)
         if complete:
             self.running.unlink(missing_ok=True)
@@ -77,18 +81,22 @@ class MapFiles:
 
 
 def finished_summaries(study: Study, model: Model) -> dict[str, dict[str, Any]]:
-    """By slide key."""
-    rows = study.database.run("SELECT slide_key, summary FROM results WHERE model_id = ?", model.id)
-    return {row["slide_key"]: json.loads(row["summary"]) for row in rows}
+    """By the key of a slide's results, or of a patient's."""
+    rows = study.database.run("SELECT key, summary FROM results WHERE model_id = ?", model.id)
+    return {row["key"]: json.loads(row["summary"]) for row in rows}
 
 
 def analysis_request(model: Model, slide: Slide) -> Request:
-    arguments = {"model": str(model.folder), "slide_key": slide.key}
+    arguments = {"model": str(model.folder), "key": slide.result_key}
     return Request("analyse", arguments, slide.id, model.id)
 
 
 def prepare_worklist(study: Study, model: Model) -> None:
     """Queues every slide that can be analysed and has not been."""
     finished = finished_summaries(study, model)
-    slides = [s for s in study.slides.all() if s.is_he and s.mpp and s.key not in finished]
-    study.jobs.submit(*(analysis_request(model, slide) for slide in slides))
+    ready = [slide for slide in study.slides.all() if slide.can_give(model.recipe)]
+    patients = pooled_patients(model, ready).values()
+    study.jobs.submit(
+        *(analysis_request(model, slide) for slide in ready if slide.result_key not in finished),
+        *(patient_request(model, some) for some in patients if patient_key(some) not in finished),
+    )

@@ -6,8 +6,9 @@ import re
 import secrets
 import shutil
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -35,11 +36,26 @@ class Model:
     recipe: Recipe
     shares: tuple[float, ...]
     """Of each prototype, in the sample that they were found in."""
-    card: dict[str, Any]
+    card: dict[str, Any] = field(compare=False)
 
     @property
     def reference(self) -> str:
         return f"{self.name}@{self.revision}"
+
+    @property
+    def training(self) -> dict[str, Any] | None:
+        """What it predicts and how well; None for prototypes alone."""
+        return self.card.get("training")
+
+    def class_name(self, positive: bool | None) -> str | None:
+        if positive is None or not self.training:
+            return None
+        return self.training["positive" if positive else "negative"]
+
+    @property
+    def prototype_set(self) -> str:
+        """A digest of the prototypes alone, which a training that keeps them does not change."""
+        return self.card["discovery"]["id"]
 
     def arrays(self) -> dict[str, np.ndarray]:
         path = self.folder / WEIGHTS
@@ -49,10 +65,14 @@ class Model:
         return safetensors.numpy.load(stored)
 
 
+# Pages ask for every model twice a second, and a card lists a digest for each training slide.
+_parse = lru_cache(maxsize=256)(json.loads)
+
+
 def open_model(folder: Path) -> Model:
     path = folder / CARD
     try:
-        card = json.loads(path.read_bytes())
+        card = _parse(path.read_bytes())
         require_format(path, found=card["format"], known=FORMAT)
         return Model(
             folder=folder,
@@ -106,6 +126,9 @@ class Models:
             remedy = f"It has {known}." if known else "Make one with `morphoscope discover`."
             raise MorphoscopeError(f"{self.folder} has no model named {reference}. {remedy}")
         return open_model(revisions[max(matching)])
+
+    def newest(self, name: str) -> Model | None:
+        return self.find(name) if self._revisions(check_name(name)) else None
 
     def publish(
         self, name: str, recipe: Recipe, arrays: Mapping[str, np.ndarray], card: dict[str, Any]

@@ -44,9 +44,9 @@ CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE recipes (key TEXT PRIMARY KEY, recipe TEXT NOT NULL);
 CREATE TABLE results (
     model_id TEXT NOT NULL,
-    slide_key TEXT NOT NULL,
+    key TEXT NOT NULL,       -- of a slide's results, or of a patient's
     summary TEXT NOT NULL,
-    PRIMARY KEY (model_id, slide_key)
+    PRIMARY KEY (model_id, key)
 );
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY,

@@ -88,6 +88,11 @@ class Jobs:
                 self.resume(job_id)
         return [self.get(job_id) for job_id in ids]
 
+    def start_afresh(self, request: Request) -> None:
+        """Takes the place of any such work that failed or was stopped."""
+        self._run(f"DELETE FROM jobs WHERE kind = ? AND NOT {_OPEN}", request.kind)
+        self.submit(request)
+
     def watch(self, request: Request, visible: Box | None) -> Job:
         """Says that a slide is on screen. A failed or stopped job waits to be resumed."""
         now = time.time()

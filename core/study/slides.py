@@ -1,5 +1,6 @@
 """The slides of a study, and what people have said about each."""
 
+import itertools
 import json
 import re
 import sqlite3
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from core.errors import MissingScale, MorphoscopeError, NoImage
 from core.files import digest
+from core.recipe import Recipe
 from core.slides.info import SlideInfo, check_mpp
 from core.study.database import Database
 from core.study.stains import HE, tidy_stain
@@ -64,6 +66,10 @@ class Slide:
     def result_key(self) -> str:
         """Changes whenever a model's results on this slide would."""
         return digest(self.key, self.imported)
+
+    def can_give(self, recipe: Recipe) -> bool:
+        """Whether such features may be stored, or can be computed."""
+        return self.is_he and bool(self.imported if recipe.imported else self.image and self.mpp)
 
     def require_mpp(self) -> float:
         if self.mpp is None:
@@ -126,6 +132,11 @@ class Slides:
         rows = self._database.run("SELECT * FROM slides WHERE id = ?", slide_id)
         return _slide(rows[0]) if rows else None
 
+    def with_siblings(self, slide: Slide) -> list[Slide]:
+        """It, and then the other slides of its patient."""
+        query = "SELECT * FROM slides WHERE patient = ? AND id != ? ORDER BY name"
+        return [slide, *map(_slide, self._database.run(query, slide.patient, slide.id))]
+
     def find(self, name_or_id: str) -> Slide:
         rows = self._database.run(
             "SELECT * FROM slides WHERE id = ? OR name = ?", name_or_id, name_or_id
@@ -174,8 +185,11 @@ class Slides:
         return _slide(rows[0])
 
     def record_imageless(self, name: str) -> Slide:
+        # The id is taken if a slide of this name got an image, and was then renamed.
+        ids = (digest(name, attempt)[:12] for attempt in itertools.count())
+        slide_id = next(candidate for candidate in ids if not self.get(candidate))
         query = "INSERT INTO slides (id, name) VALUES (?, ?) RETURNING *"
-        return _slide(self._database.run(query, digest(name)[:12], name)[0])
+        return _slide(self._database.run(query, slide_id, name)[0])
 
     def note_import(self, slide_id: str, content_digest: str) -> None:
         self._database.run("UPDATE slides SET imported = ? WHERE id = ?", content_digest, slide_id)

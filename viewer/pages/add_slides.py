@@ -9,7 +9,7 @@ from core.errors import MorphoscopeError
 from core.study.intake import add_paths
 from core.study.slides import natural_order
 from viewer.context import Context
-from viewer.pages.dialog import dialog, field, open_dialog, submits
+from viewer.pages.dialog import dialog, field, open_dialog, submits, typed_path
 
 MAX_FOLDERS = 200
 
@@ -45,7 +45,7 @@ def register(dash: Dash, context: Context) -> None:
     def list_folders(text: str | None) -> list[html.Button]:
         return [
             html.Button(label, id={"folder": str(path)}, className="row-button")
-            for label, path in _neighbours(_typed_path(text))
+            for label, path in _neighbours(typed_path(text))
         ]
 
     @dash.callback(
@@ -59,7 +59,7 @@ def register(dash: Dash, context: Context) -> None:
     def add(text: str | None) -> dict:
         if not (text or "").strip():
             raise MorphoscopeError("Type or choose the folder that holds the slides.")
-        path = _typed_path(text)
+        path = typed_path(text)
         try:
             intake = add_paths(context.study, context.decoders, [path], progress=context.adding)
         finally:
@@ -68,11 +68,6 @@ def register(dash: Dash, context: Context) -> None:
             raise MorphoscopeError(intake.failures[0])
         context.study.set("last_folder", str(path))
         return {}
-
-
-def _typed_path(text: str | None) -> Path:
-    # Windows' "Copy as path" adds the quotes.
-    return Path((text or "").strip().strip('"'))
 
 
 def _neighbours(path: Path) -> list[tuple[str, Path]]:

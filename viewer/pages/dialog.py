@@ -3,6 +3,7 @@
 import functools
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import dash_bootstrap_components as dbc
@@ -67,3 +68,17 @@ def submits(dash: Dash, name: str) -> Callable[[Callable[..., dict]], Callable[.
         return callback
 
     return decorate
+
+
+def typed_path(text: str | None) -> Path:
+    # Windows' "Copy as path" adds the quotes.
+    return Path((text or "").strip().strip('"'))
+
+
+def typed_number(text: str | None, meaning: str, example: str) -> float | None:
+    try:
+        return float(text.replace(",", ".")) if text and text.strip() else None
+    except ValueError:
+        raise MorphoscopeError(
+            f"“{str(text)[:40]}” is not {meaning}. Type only the number, such as {example}."
+        ) from None

@@ -3,19 +3,18 @@
 import dash_bootstrap_components as dbc
 from dash import Dash, Input, Output, State, html
 
-from core.encoders.pace import sample_size
-from core.encoders.registry import ENCODERS, EncoderSpec, canonical, default_encoder
+from core.encoders.registry import canonical
 from core.errors import MorphoscopeError
+from core.prototypes.settings import MAX_PROTOTYPES
 from core.results.models import check_name
 from core.study.jobs import Request
 from core.study.slides import Slide
 from core.study.stains import HE, stain_in_name
 from viewer.context import Context
 from viewer.pages.dialog import dialog, field, open_dialog, submits
+from viewer.pages.encoders import choice_label, encoder_choices, usual_encoder
 
 MAX_SHOWN = 48
-TYPICAL_SLIDE_PATCHES = 8000
-MAX_PROTOTYPES = 50
 _OWN = "own"
 
 
@@ -38,7 +37,7 @@ def layout() -> html.Div:
         dbc.RadioItems(id="discover-encoder", class_name="encoder-choices"),
         dbc.Input(id="discover-own", placeholder=own),
         html.P(id="discover-encoder-note", className="quiet"),
-        html.Div(more, className="two-fields"),
+        html.Div(more, className="fields"),
     ]
     return dialog("discover", "Find tissue patterns", body, "Start", size="xl")
 
@@ -62,15 +61,15 @@ def register(dash: Dash, context: Context) -> None:
         # Those in doubt come first, since only so many can be shown.
         shown = sorted(slides, key=lambda slide: not _hint(slide))[:MAX_SHOWN]
         shown.sort(key=slides.index)
-        machine, held = study.setting("machine"), study.recipes()
+        machine = study.setting("machine")
         device = machine["device"] if machine else "cpu"
-        known = [recipe.encoder for recipe in held if recipe.encoder in ENCODERS]
+        choices = {**encoder_choices(study), _OWN: ["Another", "RetCCL, or your own"]}
         return (
             [{"label": _slide_label(slide), "value": slide.id} for slide in shown],
             [slide.id for slide in shown if slide.is_he and not _hint(slide)],
             _slides_note(slides, shown),
-            _encoder_options(machine),
-            known[-1] if known else default_encoder(device),
+            [{"label": choice_label(*facts), "value": name} for name, facts in choices.items()],
+            usual_encoder(study),
             f"Times are estimates for this machine's {'CPU' if device == 'cpu' else 'GPU'}, "
             "for 1 cm² of tissue a slide. Starting downloads the encoder from Hugging Face once."
             if machine
@@ -98,11 +97,13 @@ def register(dash: Dash, context: Context) -> None:
         arguments = {
             "models": str(context.models.folder),
             "name": check_name((name or "").strip()),
-            "encoder": canonical((own or "") if choice == _OWN else choice),
+            "encoder": canonical(own or "") if choice == _OWN else choice,
             "prototypes": _count(count),
         }
         slides = [study.slides.find(option["value"]) for option in shown]
         usable = [slide for slide in slides if slide.id in ticked and slide.mpp]
+        if any(recipe.imported and recipe.encoder == choice for recipe in study.recipes()):
+            usable = [slide for slide in study.slides.all() if slide.imported]
         if not usable:
             raise MorphoscopeError(
                 "Tick at least one slide that has a pixel size. A slide's details let you enter it."
@@ -111,9 +112,7 @@ def register(dash: Dash, context: Context) -> None:
         for slide in slides:
             if slide.id not in ticked and slide.is_he:
                 study.slides.describe([slide.id], stain=_hint(slide) or "Other")
-        for earlier in study.jobs.of_study():
-            study.jobs.dismiss(earlier.id)
-        study.jobs.submit(Request("discover", arguments))
+        study.jobs.start_afresh(Request("discover", arguments))
         return {"slide": usable[0].id}
 
 
@@ -146,38 +145,3 @@ def _slides_note(slides: list[Slide], shown: list[Slide]) -> str:
     if unscaled := sum(slide.is_he and slide.mpp is None for slide in slides):
         note += f" Without a pixel size, and left out until one is entered: {unscaled:,}."
     return note
-
-
-def _encoder_options(machine: dict | None) -> list[dict]:
-    from core.encoders.weights import is_downloaded
-
-    options = []
-    for spec in sorted(ENCODERS.values(), key=lambda spec: (spec.gated, spec.gflops)):
-        if spec.hub_id is None:
-            continue
-        size = "Downloaded" if is_downloaded(spec.name) else f"{spec.download_mb:,} MB"
-        access = "; ask for access first" if spec.gated else ""
-        label = [
-            html.B(spec.title),
-            html.Span(spec.summary),
-            html.Span(size),
-            html.Span(spec.licence + access),
-            html.Span(_estimate(spec, machine) if machine else ""),
-        ]
-        options.append({"label": label, "value": spec.name})
-    return [
-        *options,
-        {"label": [html.B("Another"), html.Span("RetCCL, or your own")], "value": _OWN},
-    ]
-
-
-def _estimate(spec: EncoderSpec, machine: dict) -> str:
-    per_s = machine["gflops"] / spec.gflops
-    first = _duration(sample_size(spec.name, machine["device"]) / per_s + 15)
-    return f"First map {first}; {_duration(TYPICAL_SLIDE_PATCHES / per_s)} a slide"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 50:
-        return f"{max(1, round(seconds / 5)) * 5} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -10,10 +10,23 @@ from urllib.parse import quote
 from dash import ClientsideFunction, Dash, Input, dcc, html
 
 from viewer.context import Context
-from viewer.pages import add_slides, first_map, slide_details, slides, viewer
+from viewer.pages import (
+    add_slides,
+    first_map,
+    import_features,
+    models,
+    slide_details,
+    slides,
+    train,
+    viewer,
+)
 
-PAGES = {"slides": ("Slides", "./", slides), "viewer": ("Viewer", "viewer", viewer)}
-DIALOGS = (add_slides, first_map, slide_details)
+PAGES = {
+    "slides": ("Slides", "./", slides),
+    "viewer": ("Viewer", "viewer", viewer),
+    "models": ("Models", "models", models),
+}
+DIALOGS = (add_slides, first_map, import_features, slide_details, train)
 
 _INDEX = """<!doctype html>
 <html lang="en" data-bs-theme="dark">
@@ -63,8 +76,8 @@ def register(dash: Dash, context: Context) -> None:
         id="frame",
     )
     dash.clientside_callback(ClientsideFunction("morphoscope", "start"), Input("mounted", "data"))
-    for dialog in DIALOGS:
-        dialog.register(dash, context)
+    for part in (*DIALOGS, models):
+        part.register(dash, context)
 
 
 def _header() -> html.Header:

@@ -3,10 +3,9 @@
 import dash_bootstrap_components as dbc
 from dash import Dash, Input, Output, State, html
 
-from core.errors import MorphoscopeError
 from core.study.stains import HE
 from viewer.context import Context
-from viewer.pages.dialog import dialog, field, open_dialog, submits
+from viewer.pages.dialog import dialog, field, open_dialog, submits, typed_number
 
 _FIELDS = ("details-mpp", "details-stain", "details-patient")
 
@@ -60,19 +59,10 @@ def register(dash: Dash, context: Context) -> None:
     )
     @submits(dash, "details")
     def save(request: dict, everywhere: bool, mpp: str, stain: str, patient: str) -> dict:
-        slide, typed = slides.find(request["slide"]), _microns(mpp)
+        slide, typed = slides.find(request["slide"]), typed_number(mpp, "a pixel size", "0.25")
         slides.describe([slide.id], mpp=typed, stain=stain, patient=patient)
         if typed is None:
             slides.forget_typed_mpp(slide.id)
         elif everywhere:
             slides.describe([other.id for other in slides.all() if other.mpp is None], mpp=typed)
         return {}
-
-
-def _microns(text: str) -> float | None:
-    try:
-        return float(text.replace(",", ".")) if text.strip() else None
-    except ValueError:
-        raise MorphoscopeError(
-            f"“{text[:40]}” is not a pixel size. Type only the number, such as 0.25."
-        ) from None

@@ -20,13 +20,14 @@ def layout() -> list[object]:
                 html.Div(id="toolbar", className="floating"),
                 html.Div(id="overview", className="floating"),
                 html.Div(id="scale-bar", className="floating"),
+                html.Div(id="colour-bar", className="floating", hidden=True),
                 html.Div(id="tooltip", className="floating", hidden=True),
                 html.Div(id="stage-message", hidden=True),
             ],
             id="stage-area",
         ),
         html.Aside(
-            [html.Section(id="analysis"), html.Section(id="legend"), html.Section(id="examples")],
+            [html.Section(id=name) for name in ("call", "analysis", "legend", "examples")],
             className="side right",
             **{"aria-label": "Results"},  # type: ignore[arg-type]
         ),

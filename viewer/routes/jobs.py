@@ -13,6 +13,12 @@ from core.study import jobs as queue
 from viewer.routes.lookup import context_of, fresh_json, model_of
 
 
+def _training_json(training: dict) -> dict[str, object]:
+    shown = ("target", "positive", "negative", "unit", "counts", "heads", "threshold", "scales")
+    evaluation = {key: training["evaluation"][key] for key in ("auc", "auc_interval")}
+    return {key: training[key] for key in shown} | evaluation
+
+
 def _model_json(model: Model) -> dict[str, object]:
     spec = ENCODERS.get(model.recipe.encoder)
     return {
@@ -23,7 +29,8 @@ def _model_json(model: Model) -> dict[str, object]:
         "encoder": spec.title if spec else model.recipe.encoder,
         "patch_um": model.recipe.patch_um,
         "synthetic": model.card.get("synthetic", False),
-        "discovery": model.card.get("discovery"),
+        "imported": model.recipe.imported,
+        "training": model.training and _training_json(model.training),
         "prototypes": [
             {"name": prototype_name(index), "colour": prototype_colour(index)}
             for index in range(len(model.shares))

@@ -9,6 +9,12 @@ from starlette.routing import Route
 
 from core.recipe import TissueSettings
 from core.results.maps import MapFiles, analysis_request
+from core.results.patients import (
+    patient_request,
+    pooled_patients,
+    read_patient_call,
+    training_record,
+)
 from core.results.tissue import TissueMask, tissue_mask
 from viewer.routes.lookup import box_of, context_of, fresh_json, model_of, slide_of
 
@@ -35,13 +41,34 @@ def watch(request: Request) -> Response:
     """The viewer's heartbeat: it keeps this slide's analysis first, and learns how far it is."""
     study, slide, model = context_of(request).study, slide_of(request), model_of(request)
     slide.require_he()
-    slide.require_mpp()
+    if slide.image and not model.recipe.imported:
+        slide.require_mpp()
     files = MapFiles(study, model, slide)
     if files.is_finished():
         return fresh_json({"version": "finished", "job": None})
     visible = box_of(text) if (text := request.query_params.get("visible")) else None
     job = study.jobs.watch(analysis_request(model, slide), visible)
     return fresh_json({"version": files.running_version(), "job": job.to_json()})
+
+
+def patient(request: Request) -> Response:
+    """Whether the model was trained on this slide's patient, and their call from all slides."""
+    study, slide, model = context_of(request).study, slide_of(request), model_of(request)
+    siblings = study.slides.with_siblings(slide)
+    pooled = pooled_patients(model, siblings).get(slide.patient or "", [])
+    call = read_patient_call(study, model, pooled)
+    # The slide on screen is analysed first.
+    wanted = pooled and not call and MapFiles(study, model, slide).is_finished()
+    return fresh_json(
+        {
+            "training": training_record(study, model, siblings),
+            "slides": [{"id": one.id, "name": one.name} for one in pooled],
+            "call": call,
+            "job": study.jobs.watch(patient_request(model, pooled), None).to_json()
+            if wanted
+            else None,
+        }
+    )
 
 
 def slide_map(request: Request) -> Response:
@@ -55,5 +82,6 @@ ROUTES = [
     Route("/api/slides/{slide}/tissue", tissue),
     Route("/api/slides/{slide}/tissue.png", tissue_image),
     Route("/api/slides/{slide}/watch", watch, methods=["POST"]),
+    Route("/api/slides/{slide}/patient", patient, methods=["POST"]),
     Route("/api/slides/{slide}/map", slide_map),
 ]

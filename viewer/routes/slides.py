@@ -7,18 +7,22 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from core.results.maps import finished_summaries
+from core.results.patients import labels_for, patient_key, pooled_patients
 from core.study.slides import Slide
 from viewer.routes.lookup import context_of, fresh_json, model_of, slide_of
+
+_LISTED = ("patches", "shares", "warnings")
 
 
 def _for_pages(slide: Slide) -> dict[str, object]:
     return {
         **slide.to_json(),
-        "version": slide.info.fingerprint,
-        "key": slide.key,
+        "version": slide.image and slide.image.fingerprint,
+        "key": slide.result_key,
+        "imported": slide.imported is not None,
         "is_he": slide.is_he,
-        "brightfield": slide.info.brightfield,
-        "warnings": slide.info.warnings,
+        "brightfield": slide.brightfield,
+        "warnings": slide.image.warnings if slide.image else [],
     }
 
 
@@ -28,6 +32,8 @@ def all_slides(request: Request) -> Response:
 
 def one_slide(request: Request) -> Response:
     slide = slide_of(request)
+    if slide.image is None:
+        return fresh_json({**_for_pages(slide), "levels": []})
     return fresh_json(
         {
             **_for_pages(slide),
@@ -40,20 +46,31 @@ def one_slide(request: Request) -> Response:
 
 def worklist(request: Request) -> Response:
     study = context_of(request).study
-    summaries, jobs = {}, {}
+    slides = study.slides.all()
+    rows = [_for_pages(slide) for slide in slides]
     if "model" in request.query_params:
         model = model_of(request)
-        summaries = finished_summaries(study, model)
+        summaries, labels = finished_summaries(study, model), labels_for(study, model)
+        pooled = pooled_patients(model, slides)
+        calls = {
+            name: _brief(summaries.get(patient_key(theirs))) for name, theirs in pooled.items()
+        }
         jobs = {
-            (job.request.slide_id, job.request.arguments.get("slide_key")): job
+            (job.request.slide_id, job.request.arguments.get("key")): job.to_json()
             for job in study.jobs.of_model(model.id)
         }
-    rows = []
-    for slide in study.slides.all():
-        summary = summaries.get(slide.key) if slide.is_he else None
-        job = jobs.get((slide.id, slide.key))
-        rows.append({**_for_pages(slide), "summary": summary, "job": job and job.to_json()})
+        for slide, row in zip(slides, rows, strict=True):
+            summary = summaries.get(slide.result_key) if slide.is_he else None
+            row["summary"] = summary and {key: summary[key] for key in _LISTED}
+            row["call"] = summary and _brief(summary["call"])
+            row["patient_call"] = calls.get(slide.patient or "")
+            row["label"] = labels.get(slide.id)
+            row["job"] = jobs.get((slide.id, slide.result_key))
     return fresh_json({"slides": rows, "refused": study.slides.refused()})
+
+
+def _brief(call: dict | None) -> dict | None:
+    return call and {key: call[key] for key in ("probability", "positive")}
 
 
 def forget_refused(request: Request) -> Response:

@@ -2,7 +2,8 @@
 
 import { get, getArrays, pause, request, send } from "../api.mjs";
 import { isOpen } from "../jobs.mjs";
-import { Cells } from "./cells.mjs";
+import { canAnalyse } from "../study.mjs";
+import { cellsOf } from "./cells.mjs";
 import { change, scene } from "./scene.mjs";
 
 const POLL_MS = 200;
@@ -29,7 +30,7 @@ async function followMap(mine, stage) {
       mine.job = job;
       const map = version !== shown && version && (await getArrays(`${path}/map`, { model }));
       if (following !== mine) return leave(mine);
-      if (map) map.cells = new Cells(map.xy, map.summary.side_px);
+      if (map) map.cells = cellsOf(map.xy, map.summary.side_px);
       change(map ? { job, map } : { job });
       shown = version;
     } catch (error) {
@@ -37,6 +38,19 @@ async function followMap(mine, stage) {
       if (error.status === 422) return following === mine && change({ problem: error.message });
     }
     await pause(mine.job && isOpen(mine.job) ? POLL_MS : STOPPED_POLL_MS);
+  }
+}
+
+/** Once the slide is done, this has the patient's other slides analysed too. */
+async function followPatient(mine) {
+  const [path, model] = [`api/slides/${scene.slide.id}/patient`, scene.model.reference];
+  while (following === mine) {
+    const patient = await send(path, { model }).catch(() => null);
+    mine.patientJob = patient?.job;
+    if (following !== mine) return leave(mine);
+    if (patient) change({ patient });
+    if (patient && (patient.call || !patient.slides.length)) return;
+    await pause(STOPPED_POLL_MS);
   }
 }
 
@@ -54,7 +68,9 @@ async function loadTissue(mine) {
 
 function leave(followed) {
   const wanted = following && following.key === followed.key;
-  if (followed.job && !wanted) send(`api/jobs/${followed.job.id}/leave`).catch(() => {});
+  for (const job of [followed.job, followed.patientJob]) {
+    if (job && !wanted) send(`api/jobs/${job.id}/leave`).catch(() => {});
+  }
 }
 
 export function stopFollowing() {
@@ -65,18 +81,20 @@ export function stopFollowing() {
 
 /** Does nothing while the slide, its details and the model stay the same. */
 export function follow(stage, slide, model) {
-  const key = [slide.id, slide.key, slide.is_he, model?.id].join();
+  const key = [slide.id, slide.key, slide.is_he, slide.patient, model?.id].join();
   if (following?.key === key) return change({ slide, model });
   stopFollowing();
   const mine = (following = { key });
   const otherModel = scene.model && scene.model.id !== model?.id;
   const forgotten = otherModel ? { isolated: null, selected: null } : {};
-  change({ slide, model, map: null, tissue: null, job: null, problem: null, ...forgotten });
-  if (model && slide.mpp && slide.is_he) followMap(mine, stage);
+  change({ slide, model, map: null, tissue: null, job: null, patient: null, problem: null, ...forgotten });
+  if (!canAnalyse(slide, model)) return;
+  followMap(mine, stage);
+  if (model.training) followPatient(mine);
 }
 
 /** Asked for only when it is needed, so that it does not hold up the first tiles. */
 export function wantTissue() {
-  if (!following || following.tissue || !scene.slide.mpp || !scene.slide.brightfield) return;
+  if (!following || following.tissue || !scene.slide.version || !scene.slide.mpp || !scene.slide.brightfield) return;
   following.tissue = loadTissue(following);
 }

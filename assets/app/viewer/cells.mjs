@@ -1,5 +1,7 @@
 // A slide's patches as a grid: finding one under the cursor, and painting them all at once.
 
+import { LooseCells } from "./loose-cells.mjs";
+
 const OUTLINE_FROM_PX = 28;
 
 /** "#rrggbb" as the opaque pixel of an ImageData viewed as Uint32. */
@@ -8,7 +10,13 @@ export function packColour(hex) {
   return new Uint32Array(Uint8Array.of(...rgb, 255).buffer)[0];
 }
 
-export class Cells {
+/** Null where the patches' places are unknown. Other tools' patches may lie on no one lattice. */
+export function cellsOf(xy, side) {
+  if (!side) return null;
+  return xy.every((value, at) => (value - xy[at % 2]) % side === 0) ? new Cells(xy, side) : new LooseCells(xy, side);
+}
+
+class Cells {
   constructor(xy, side) {
     Object.assign(this, { xy, side, count: xy.length / 2, left: Infinity, top: Infinity });
     let [right, bottom] = [-Infinity, -Infinity];

@@ -6,7 +6,7 @@ import { count, percent, stainOf } from "../format.mjs";
 import { go } from "../route.mjs";
 import { onStudy } from "../study.mjs";
 import { orderedSlides } from "../worklist/order.mjs";
-import { LAYERS } from "./layers.mjs";
+import { activeName, isOffered, LAYERS } from "./layers.mjs";
 import { change, onScene, scene } from "./scene.mjs";
 
 const placeInList = () => orderedSlides().findIndex((slide) => slide.id === scene.slide.id);
@@ -16,14 +16,14 @@ export function stepSlide(by) {
   if (slide) go(address("viewer", { slide: slide.id }));
 }
 
-export const chooseLayer = (layer) => change({ layer, hidden: false });
+export const chooseLayer = (layer) => isOffered(layer) && change({ layer, hidden: false, cutoff: layer === scene.layer ? scene.cutoff : 0 });
 
 function slideCard() {
   const { slide, tissue } = scene;
   const [place, total] = [placeInList(), orderedSlides().length];
   const facts = [
     stainOf(slide),
-    slide.mpp ? `${slide.mpp.toFixed(2)} µm/px` : "pixel size unknown",
+    slide.mpp ? `${slide.mpp.toFixed(2)} µm/px` : slide.version && "pixel size unknown",
     tissue && `${+tissue.area_mm2.toPrecision(tissue.area_mm2 < 100 ? 2 : 3)} mm²`,
   ];
   const step = (label, by, disabled) =>
@@ -43,9 +43,11 @@ function slideCard() {
 }
 
 function layerList() {
-  redraw(byId("layers"), [scene.layer, scene.hidden], () =>
-    Object.entries(LAYERS).map(([name, { title, key }]) => {
-      const ariaPressed = name === scene.layer;
+  const offered = Object.keys(LAYERS).filter(isOffered);
+  redraw(byId("layers"), [activeName(), scene.hidden, offered], () =>
+    offered.map((name) => {
+      const { title, key } = LAYERS[name];
+      const ariaPressed = name === activeName();
       const label = ariaPressed && scene.hidden ? `${title} (hidden: C)` : title;
       const onclick = () => chooseLayer(name);
       return h("button.row-button", { ariaPressed, onclick }, label, h("kbd", {}, key));

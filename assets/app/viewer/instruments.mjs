@@ -111,7 +111,7 @@ function tooltip(stage) {
   let pointer = null;
   const draw = () => {
     const { map } = scene;
-    const wanted = pointer && map && stage.slide && !scene.hidden && scene.layer !== "none";
+    const wanted = pointer && map?.cells && stage.slide && !scene.hidden && scene.layer !== "none";
     const patch = wanted ? map.cells.patchAt(stage.toSlide(pointer)) : -1;
     element.hidden = patch < 0;
     if (element.hidden) return;

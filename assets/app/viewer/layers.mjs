@@ -3,6 +3,7 @@
 import { h, swatch } from "../dom.mjs";
 import { percent } from "../format.mjs";
 import { packColour } from "./cells.mjs";
+import { HEAT, heatLines, steps } from "./heat.mjs";
 import { scene } from "./scene.mjs";
 
 const PENDING = -1;
@@ -23,7 +24,7 @@ function picture(colourOf, ...inputs) {
 const prototypes = {
   title: "Prototypes",
   key: "P",
-  ready: () => scene.map,
+  ready: () => scene.map?.cells,
   fill(context, stage) {
     const { map, model, isolated } = scene;
     const colours = model.prototypes.map(({ colour }, index) =>
@@ -52,12 +53,38 @@ const tissue = {
   },
 };
 
-export const LAYERS = { none: { title: "None", key: "O", ready: () => false }, tissue, prototypes };
+const heatLayer = (heat) => ({
+  ready: () => scene.map?.cells,
+  ...heat,
+  fill(context, stage) {
+    const step = steps(heat);
+    const colourOf = (patch) => heat.colours.packed[step(patch)] ?? 0;
+    scene.map.cells.fill(context, stage, picture(colourOf, this, scene.map, scene.cutoff, heat.source?.()));
+  },
+  outline(context, stage) {
+    const step = steps(heat);
+    scene.map.cells.outline(context, stage, (patch) => heat.colours.css[step(patch)]);
+  },
+});
+
+export const LAYERS = {
+  none: { title: "None", key: "O", ready: () => false },
+  tissue,
+  prototypes,
+  ...Object.fromEntries(Object.entries(HEAT).map(([name, heat]) => [name, heatLayer(heat)])),
+};
+
+export const isOffered = (name) => Boolean(LAYERS[name].offered?.(scene.model) ?? !LAYERS[name].offered);
+
+/** The chosen layer is remembered while a model that lacks it is shown. */
+export const activeName = () => (isOffered(scene.layer) ? scene.layer : "prototypes");
+
+export const activeLayer = () => LAYERS[activeName()];
 
 export function paintLayer(context, stage) {
-  const layer = LAYERS[scene.layer];
+  const layer = activeLayer();
   if (scene.hidden || !layer.ready()) return stage.setGrey(0);
-  const patchPx = (scene.map?.cells.side ?? 112 / scene.slide.mpp) * stage.view().scale;
+  const patchPx = (scene.map?.cells?.side ?? 112 / scene.slide.mpp) * stage.view().scale;
   const zoomed = Math.min(1, Math.max(0, (patchPx - FADE_PX[0]) / (FADE_PX[1] - FADE_PX[0])));
   const faded = scene.fade ? zoomed : 0;
   stage.setGrey(Math.min(1, 2 * scene.opacity) * (1 - faded));
@@ -69,7 +96,7 @@ export function paintLayer(context, stage) {
 }
 
 export function paintMark(context, stage) {
-  if (!scene.marked || !scene.map) return;
+  if (!scene.marked || !scene.map?.cells) return;
   const { side } = scene.map.cells;
   for (const [colour, width] of [["#000", 5], ["#fff", 2.5]]) {
     context.strokeStyle = colour;
@@ -89,5 +116,6 @@ export function describePatch(patch) {
   return [
     h("b", {}, swatch(colour), name),
     h("div.quiet", {}, `${percent(map.summary.shares[index])} of the tissue · patch at ${x}, ${y}`),
+    heatLines(patch).map((line) => h("div.small", {}, line)),
   ];
 }

@@ -1,12 +1,9 @@
-// The legend with each prototype's share, and example patches that lead to their place.
+// The legend: each prototype's share, and the evidence that sums to the call.
 
-import { patchUrl } from "../api.mjs";
 import { button, byId, h, redraw, swatch } from "../dom.mjs";
-import { count, counted, percent } from "../format.mjs";
+import { count, counted, percent, signed } from "../format.mjs";
 import { change, onScene, scene } from "./scene.mjs";
 
-const EXAMPLES = 9;
-const FLY_TO_PATCH_PX = 260;
 // Fewer than this say little about the whole slide.
 const MIN_SAMPLE = 24;
 
@@ -19,6 +16,10 @@ function tissueLegend() {
     !scene.tissue && scene.slide.mpp && h("p.quiet", {}, "Finding the tissue…"),
   ];
 }
+
+const evidenceCell = () => h("span.evidence", {}, h("span.axis", {}, h("span")), h("span"));
+
+const sumRow = (name, title) => h("div.sum", { title }, h("span.name", {}, name), evidenceCell());
 
 function prototypeRows() {
   const { model, isolated } = scene;
@@ -34,12 +35,15 @@ function prototypeRows() {
       h("span.name", {}, name),
       h("span.share-bar", {}, h("span", { style: { background: colour } })),
       h("span.share"),
+      evidenceCell(),
     );
   });
   const showAll = isolated != null && button("Show all", () => change({ isolated: null }), "link");
   return [
-    h("div.spread", {}, h("h2", {}, "Prototypes"), showAll || h("h2", {}, "Share of tissue")),
+    h("div.spread", {}, h("h2", {}, "Prototypes"), showAll, h("h2.columns")),
     h(`div${isolated == null ? "" : ".isolating"}`, {}, rows),
+    sumRow("Baseline", "The log-odds before any evidence from this slide"),
+    sumRow("Total log-odds", "Baseline plus every prototype's evidence; the probability is 1 / (1 + exp(−total))"),
     h("p.quiet.basis"),
   ];
 }
@@ -56,67 +60,34 @@ function showShares(host) {
   });
   const { patch_um: microns, encoder } = scene.model;
   host.querySelector(".basis").textContent = summary.complete
-    ? `${counted(summary.patches, "patch", "patches")} of ${microns} µm, read by ${encoder}.`
+    ? `${counted(summary.patches, "patch", "patches")}${microns ? ` of ${microns} µm` : ""}, read by ${encoder}.`
     : `Provisional: from ${count(summary.sampled)} of ${count(summary.patches)} patches, evenly spread.`;
 }
 
-/** The patches closest to the prototype, avoiding neighbours of those already taken. */
-function typicalPatches(index) {
-  const { prototype, distance, cells } = scene.map;
-  const members = [];
-  prototype.forEach((value, patch) => value === index && members.push(patch));
-  members.sort((a, b) => distance[a] - distance[b]);
-  const taken = [];
-  const near = (a, b) => Math.hypot(a.x - b.x, a.y - b.y) < 2 * cells.side;
-  const closest = members.slice(0, Math.max(EXAMPLES, Math.min(200, members.length / 2)));
-  for (const patch of closest) {
-    if (!taken.some((other) => near(cells.corner(patch), cells.corner(other)))) taken.push(patch);
-    if (taken.length === EXAMPLES) break;
-  }
-  return [...new Set([...taken, ...closest])].slice(0, EXAMPLES).map((patch) => cells.corner(patch));
-}
-
-export function flyTo(stage, corner) {
-  const { side } = scene.map.cells;
-  stage.setView({ x: corner.x + side / 2, y: corner.y + side / 2, scale: FLY_TO_PATCH_PX / side });
-  change({ marked: corner });
-}
-
-function drawExamples(stage) {
-  const { slide, model, map } = scene;
-  if (!map) return redraw(byId("examples"), null, () => null);
-  const { shares, analysed, complete } = map.summary;
-  const index = scene.selected ?? shares.indexOf(Math.max(...shares));
-  // While the map grows, the examples change only each time it has doubled.
-  const age = complete || Math.floor(Math.log2(analysed));
-  redraw(byId("examples"), [slide.id, slide.key, model, index, age], () => {
-    const pictures = typicalPatches(index).map((corner) => {
-      const src = patchUrl(slide, corner.x, corner.y, map.cells.side);
-      const picture = h("img", { src, alt: `Go to the patch at ${corner.x}, ${corner.y}` });
-      return h("button", { onclick: () => flyTo(stage, corner), title: "Go to this patch" }, picture);
-    });
-    const { name, colour } = model.prototypes[index];
-    const none = h("p.quiet", {}, complete ? "None on this slide." : "None found so far.");
-    const heading = h("h2", {}, swatch(colour), `${name} on this slide`);
-    return [heading, pictures.length ? h("div.gallery", {}, pictures) : none];
+function showEvidence(host) {
+  const { call } = scene.map.summary;
+  host.classList.toggle("explained", Boolean(call));
+  host.querySelector(".columns").textContent = call ? "Share · evidence" : "Share of tissue";
+  if (!call) return;
+  const sums = [...call.evidence, call.baseline, call.logit];
+  const largest = Math.max(0.25, ...sums.map(Math.abs));
+  host.querySelectorAll(".evidence").forEach((cell, row) => {
+    const [value, [bar, text]] = [sums[row], cell.children];
+    bar.firstChild.className = value < 0 ? "against" : "for";
+    Object.assign(bar.firstChild.style, { left: `${50 + (50 * Math.min(0, value)) / largest}%`, width: `${(50 * Math.abs(value)) / largest}%` });
+    text.textContent = signed(value);
   });
 }
 
-export function startLegend(stage) {
+export function startLegend() {
   const host = byId("legend");
   onScene(() => {
-    if (scene.layer === "tissue" && scene.slide) redraw(host, [!scene.tissue], tissueLegend);
+    if (scene.layer === "tissue" && scene.slide?.version) redraw(host, [!scene.tissue], tissueLegend);
     else if (!scene.map) redraw(host, null, () => null);
     else {
-      redraw(host, [scene.model, scene.isolated], prototypeRows);
+      redraw(host, [scene.model.id, scene.model.prototypes, scene.isolated], prototypeRows);
       showShares(host);
+      showEvidence(host);
     }
-    byId("examples").hidden = scene.layer === "tissue";
-    drawExamples(stage);
-  });
-  stage.addEventListener("pick", ({ detail: point }) => {
-    const patch = scene.map?.cells.patchAt(point) ?? -1;
-    const index = scene.map?.prototype[patch];
-    change(index >= 0 ? { selected: index, marked: scene.map.cells.corner(patch) } : { marked: null });
   });
 }

@@ -21,6 +21,7 @@ export function linkedSettings() {
   const settings = { marked: x == null ? null : { x, y } };
   if (Object.hasOwn(LAYERS, given.layer)) settings.layer = given.layer;
   if (numbers(given.opacity, 1)) settings.opacity = Math.max(0, Math.min(1, parseFloat(given.opacity) / 100));
+  if (numbers(given.cutoff, 1)) settings.cutoff = Math.max(0, Math.min(0.99, parseFloat(given.cutoff) / 100));
   if (given.only > 0) settings.isolated = settings.selected = Math.ceil(given.only) - 1;
   return settings;
 }
@@ -33,6 +34,7 @@ export function writeLink(stage) {
     view: [x.toFixed(1), y.toFixed(1), +scale.toPrecision(5), +degrees.toFixed(1)].join("_"),
     layer,
     opacity: Math.round(100 * opacity),
+    cutoff: Math.round(100 * scene.cutoff) || null,
     only: isolated == null ? null : isolated + 1,
     mark: marked && `${marked.x}_${marked.y}`,
     model: model?.reference,

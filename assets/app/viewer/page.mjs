@@ -3,10 +3,13 @@
 import { address, get } from "../api.mjs";
 import { byId, fill, h } from "../dom.mjs";
 import { go, page, query } from "../route.mjs";
-import { onStudy, study } from "../study.mjs";
+import { chooseModel, onStudy, study } from "../study.mjs";
 import { orderedSlides } from "../worklist/order.mjs";
 import { follow, stopFollowing, wantTissue } from "./analysis.mjs";
+import { startCall } from "./call.mjs";
+import { startColourBar } from "./colour-bar.mjs";
 import { startControls } from "./controls.mjs";
+import { startExamples } from "./examples.mjs";
 import { startInstruments } from "./instruments.mjs";
 import { startKeys } from "./keys.mjs";
 import { paintLayer, paintMark } from "./layers.mjs";
@@ -24,8 +27,9 @@ let opened = null;
 let lastLink = null;
 let turn = 0;
 
-function explain(title, text) {
-  byId("page-viewer").classList.toggle("vacant", Boolean(title));
+function explain(title, text, { panels = false } = {}) {
+  byId("page-viewer").classList.toggle("vacant", Boolean(title) && !panels);
+  byId("page-viewer").classList.toggle("imageless", panels);
   byId("stage-message").hidden = !title;
   const link = h("a.button.primary", { href: "./" }, "Go to the slides");
   fill(byId("stage-message"), h("div.empty", {}, h("h2", {}, title), h("p", {}, text), link));
@@ -53,12 +57,18 @@ export async function show() {
     const slide = await get(`api/slides/${encodeURIComponent(query().slide)}`);
     if (mine !== turn) return;
     const view = linkedView();
+    if (query().model && query().model !== study.model?.reference) await chooseModel(query().model);
+    if (mine !== turn) return;
     explain(null);
     stage.close();
     change(linkedSettings());
     opened = slide;
     followOpened();
     document.title = `${slide.name} · Morphoscope`;
+    if (!slide.version) {
+      const text = "This slide is known only by its imported features, so it can be scored but has no map. Add its slide file, under the same name, to see it.";
+      return explain("No image", text, { panels: true });
+    }
     await stage.open(slide, { view, icc: scene.icc });
     setTimeout(() => mine === turn && wantTissue(), TISSUE_AFTER_MS);
   } catch (error) {
@@ -81,14 +91,18 @@ export function start() {
   startInstruments(stage);
   startControls(startKeys(stage));
   startStatePanel();
-  startLegend(stage);
+  startCall();
+  startLegend();
+  startExamples(stage);
+  startColourBar();
 
   let timer;
   const noteLink = () => {
     clearTimeout(timer);
     timer = setTimeout(() => {
       writeLink(stage);
-      if (stage.slide) lastLink = location.href;
+      // Without the model, which may have been changed on another page by the time it is used.
+      if (stage.slide) lastLink = address("viewer", { ...query(), model: null });
     }, LINK_AFTER_MS);
   };
   stage.addEventListener("rest", noteLink);
@@ -96,7 +110,7 @@ export function start() {
   onScene((changes) => {
     if ("icc" in changes) stage.open(opened, { view: stage.view(false), icc: scene.icc });
     if (scene.layer === "tissue" || (scene.map && stage.slide)) wantTissue();
-    if (["layer", "opacity", "isolated", "marked", "tissue"].some((name) => name in changes)) noteLink();
+    if (["layer", "opacity", "cutoff", "isolated", "marked", "tissue", "map"].some((name) => name in changes)) noteLink();
     stage.repaint();
   });
   onStudy(() => {

@@ -7,12 +7,16 @@ export const scene = {
   map: null,
   tissue: null,
   job: null,
+  /** The patient's slides, pooled call, and whether the model was trained on them. */
+  patient: null,
   /** Why part of the slide, or its analysis, could not be fetched. */
   problem: null,
 
   layer: "prototypes",
   hidden: false,
   opacity: 0.55,
+  /** Heatmaps hide patches below this part of their scale. */
+  cutoff: 0,
   fade: true,
   icc: true,
   /** The prototype that is shown alone, and the one whose examples are shown. */

@@ -4,7 +4,7 @@ import { send } from "../api.mjs";
 import { button, byId, fill, h, openDialog, redraw } from "../dom.mjs";
 import { otherEncoder } from "../header.mjs";
 import { showJob, showStudyJobs } from "../jobs.mjs";
-import { onStudy, refresh, study } from "../study.mjs";
+import { canAnalyse, onStudy, refresh, study } from "../study.mjs";
 import { chooseLayer } from "./controls.mjs";
 import { onScene, scene } from "./scene.mjs";
 
@@ -18,11 +18,16 @@ function obstacle() {
     const text = `This slide is recorded as ${slide.stain}, and only H&E is analysed.`;
     return ["View only", text, "Change the stain", details];
   }
-  if (!slide.mpp) {
+  if (canAnalyse(slide, model)) return null;
+  if (model && (model.imported || !slide.version)) {
+    const text = `${model.name} needs features from ${model.encoder}, which this slide lacks.`;
+    return ["Other features", text, model.imported && "Import features", () => openDialog("import")];
+  }
+  if (slide.version && !slide.mpp) {
     const text = "The file does not say how large its pixels are, and patches are cut in microns.";
     return ["Pixel size unknown", text, "Enter pixel size", details];
   }
-  if (model || study.status.jobs.length) return null;
+  if (study.status.jobs.length) return null;
   const existing = study.status.models.length ? " Or choose an existing model above." : "";
   const text = `Find the patterns that recur in your slides, and see where each one lies.${existing}`;
   return ["No prototypes yet", text, "Find tissue patterns", () => openDialog("discover")];
@@ -46,7 +51,7 @@ function draw() {
   });
   slideJob.hidden = !job || job.state === "done";
   if (job) showJob(slideJob, job, { remedies, retry: !remedies(job) });
-  const found = [problem, ...slide.warnings, ...(map?.summary.warnings ?? tissue?.warnings ?? [])];
+  const found = [problem, ...slide.warnings, ...(map?.summary.warnings ?? tissue?.warnings ?? [])].filter((message) => slide.version || !message?.startsWith("There is no map"));
   const messages = [...new Set(found)].filter((message) => message && !job?.error?.includes(message));
   redraw(notes, messages, () => messages.map((message) => h("p.note", {}, message)));
 }

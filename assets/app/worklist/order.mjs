@@ -12,6 +12,8 @@ const VALUES = {
   patient: (slide) => slide.patient,
   stain: stainOf,
   mpp: (slide) => slide.mpp,
+  call: (slide) => slide.call?.probability,
+  label: (slide) => slide.label,
   patches: (slide) => slide.summary?.patches,
 };
 

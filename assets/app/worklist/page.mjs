@@ -6,7 +6,7 @@ import { count, counted } from "../format.mjs";
 import { otherEncoder } from "../header.mjs";
 import { showStudyJobs } from "../jobs.mjs";
 import { page } from "../route.mjs";
-import { onStudy, refresh, study } from "../study.mjs";
+import { canAnalyse, onStudy, refresh, study } from "../study.mjs";
 import { choice, orderedSlides } from "./order.mjs";
 import { createTable } from "./table.mjs";
 
@@ -36,7 +36,7 @@ export function show() {
   const part = matching < slides.length ? `${count(matching)} of ` : "";
   fill(byId("worklist-count"), part, counted(slides.length, "slide"));
   const waiting = status.slides_waiting > 0;
-  const left = slides.filter((slide) => slide.is_he && slide.mpp && !slide.summary).length;
+  const left = slides.filter((slide) => canAnalyse(slide, model) && !slide.summary).length;
   byId("prepare").hidden = !model || !(left || waiting);
   const label = waiting ? "Stop analysing" : `Analyse ${left > 1 ? `all ${count(left)}` : "1"} ahead`;
   redraw(byId("prepare"), label, () => label);

@@ -2,10 +2,10 @@
 
 import { address, thumbnailUrl } from "../api.mjs";
 import { button, h, openDialog, redraw } from "../dom.mjs";
-import { counted, percent, stainOf } from "../format.mjs";
+import { classOf, counted, percent, probability, stainOf } from "../format.mjs";
 import { isOpen, progressBar } from "../jobs.mjs";
 import { go } from "../route.mjs";
-import { study } from "../study.mjs";
+import { canAnalyse, study } from "../study.mjs";
 import { choice, orderedSlides } from "./order.mjs";
 
 const ROW_PX = 68;
@@ -25,11 +25,12 @@ function mix({ summary }) {
 
 function state(slide) {
   const { summary, job } = slide;
-  const warnings = [...slide.warnings, ...(summary?.warnings ?? [])];
+  const warnings = slide.version ? [...slide.warnings, ...(summary?.warnings ?? [])] : [];
   const flag = warnings.length > 0 && h("span.tag.warning", { title: warnings.join("\n") }, "Check");
   if (!slide.is_he) return h("span.quiet", {}, "View only");
-  if (!slide.mpp) return button("Enter pixel size", () => details(slide), "attention");
   if (summary) return [counted(summary.patches, "patch", "patches"), " ", flag];
+  if (slide.version && !slide.mpp) return button("Enter pixel size", () => details(slide), "attention");
+  if (study.model && !canAnalyse(slide, study.model)) return h("span.quiet", {}, "Lacks these features");
   if (job?.state === "running") return progressBar(job.done, job.total);
   if (job?.state === "failed") {
     const label = job.error_kind === "NoTissue" ? "No tissue" : "Failed";
@@ -39,19 +40,35 @@ function state(slide) {
   return [h("span.quiet", {}, job && isOpen(job) && job.wanted ? "Waiting" : paused), " ", flag];
 }
 
+function call(slide) {
+  if (!slide.call || !study.model?.training) return null;
+  const words = ({ positive, probability: value }) => {
+    if (positive == null) return h("span.tag.warning", { title: "Unlike the training data" }, "No call");
+    const [name, side] = classOf(study.model, positive);
+    return [probability(value), " ", h(`span.${side}`, {}, name)];
+  };
+  return [words(slide.call), slide.patient_call && h("div.small", {}, "Patient ", words(slide.patient_call))];
+}
+
+const trained = () => study.model?.training;
+
 const COLUMNS = [
   { title: "Slide", sort: "name" },
   { title: "Patient", sort: "patient", cell: (slide) => slide.patient },
   { title: "Stain", sort: "stain", cell: stainOf },
-  { title: "µm/px", sort: "mpp", cell: (slide) => slide.mpp?.toPrecision(3) ?? "Unknown" },
+  { title: "µm/px", sort: "mpp", cell: (slide) => slide.mpp?.toPrecision(3) ?? (slide.version && "Unknown") },
   { title: "Prototype mix", cell: mix },
+  { title: "Call", sort: "call", cell: call, when: trained },
+  { title: "Label", sort: "label", cell: (slide) => slide.label, when: trained },
   { title: "Analysis", sort: "patches", cell: state },
   { title: "Details", cell: (slide) => button("Edit", () => details(slide), "subtle") },
 ];
 
 function newRow(slide) {
   const href = address("viewer", { slide: slide.id });
-  const picture = h("img", { src: thumbnailUrl(slide), alt: "", loading: "lazy" });
+  const picture = slide.version
+    ? h("img", { src: thumbnailUrl(slide), alt: "", loading: "lazy" })
+    : h("small.no-image", {}, "No image");
   const onclick = (event) => event.target.closest("a, button") || go(href);
   const link = h("a", { href, title: slide.name }, picture, h("span", {}, slide.name));
   return h("tr", { onclick }, h("td", {}, link), COLUMNS.slice(1).map(() => h("td")));
@@ -74,12 +91,12 @@ export function createTable(host) {
     return h("button", { onclick, ...properties }, content, arrow);
   }
 
-  function heading({ title, sort, cell }) {
-    if (sort) return h("th", {}, sortButton(sort, {}, `${title} `));
+  function heading({ title, sort, cell, when }) {
+    if (sort) return h(`th.by-${sort}`, { hidden: when && !when() }, sortButton(sort, {}, `${title} `));
     const keys = (cell === mix ? (study.model?.prototypes ?? []) : []).map(({ name, colour }, i) =>
       sortButton(i, { className: "swatch", title: `Sort by ${name}`, style: { background: colour } }),
     );
-    return h("th", {}, title, keys);
+    return h(cell === mix ? "th.by-mix" : "th", {}, title, keys);
   }
 
   function draw() {
@@ -94,9 +111,10 @@ export function createTable(host) {
       const key = [slide.id, slide.name, slide.version].join();
       const row = rows.get(key) ?? newRow(slide);
       kept.set(key, row);
-      COLUMNS.forEach(({ cell }, place) => {
+      COLUMNS.forEach(({ cell, when }, place) => {
+        row.children[place].hidden = when && !when();
         const moving = cell === state && slide.job;
-        if (cell) redraw(row.children[place], [{ ...slide, job: moving }, study.model], () => cell(slide));
+        if (cell) redraw(row.children[place], [{ ...slide, job: moving }, study.model?.id, study.model?.prototypes], () => cell(slide));
       });
     }
     rows = kept;

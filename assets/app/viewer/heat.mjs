@@ -1,0 +1,108 @@
+// The heatmaps: what each one shows, how its values become colours, and its colour bar's words.
+
+import { probability, signed } from "../format.mjs";
+import { scene } from "./scene.mjs";
+
+// Even attention is 1×. With a narrower scale, slight unevenness would look like a hot spot.
+const MIN_ATTENTION_TOP = 4;
+
+/** 256 colours [r, g, b, a] through evenly spaced stops. */
+function ramp(...stops) {
+  const parsed = stops.map((hex) => [1, 3, 5, 7].map((at) => parseInt(hex.slice(at, at + 2) || "ff", 16)));
+  const colours = Array.from({ length: 256 }, (_, step) => {
+    const at = (step / 255.001) * (stops.length - 1);
+    const [low, high] = [parsed[Math.floor(at)], parsed[Math.floor(at) + 1]];
+    return low.map((value, channel) => Math.round(value + (high[channel] - value) * (at % 1)));
+  });
+  return {
+    packed: new Uint32Array(Uint8Array.from(colours.flat()).buffer),
+    css: colours.map(([r, g, b, a]) => `rgb(${r} ${g} ${b} / ${a / 255})`),
+    gradient: `linear-gradient(90deg, ${stops})`,
+  };
+}
+
+const training = () => scene.model.training;
+const times = (value) => `${+value.toPrecision(2)}×`;
+const madeBy = () => `From the ${training().heads.join(" + ")} head${training().heads.length > 1 ? "s, which make" : ", which makes"} the call.`;
+
+/** Where a value stands among the training cohort's patches, from 0 to 100. */
+export const percentile = (name, value) => Math.min(100, training().scales[name].filter((mark) => mark < value).length);
+
+/**
+ * `scale()` gives `value(patch)`, its `place` from 0 to 1 on the bar, and the `label` of a place.
+ * Attention and evidence are stored as parts of a sum, and shown as rates that compare across slides.
+ */
+export const HEAT = {
+  attention: {
+    title: "Attention",
+    key: "A",
+    colours: ramp("#1d0838", "#3f1470", "#73288c", "#d5713f", "#ffd83d"),
+    offered: (model) => model?.training?.scales.attention,
+    scale() {
+      const top = Math.max(MIN_ATTENTION_TOP, training().scales.attention[99]);
+      const { attention, summary } = scene.map;
+      return {
+        value: (patch) => attention[patch] * summary.analysed,
+        place: (value) => 0.5 + Math.log(value) / Math.log(top) / 2,
+        label: (place) => times(top ** (2 * place - 1)),
+      };
+    },
+    heading: () => "Attention: weight against an even share",
+    note: () =>
+      `Where the head looked, not which class it saw. Scaled by the training cohort.${training().heads.includes("attention") ? "" : " This head took no part in the call."}`,
+  },
+  prediction: {
+    title: "Prediction",
+    key: "D",
+    diverging: true,
+    colours: ramp("#1d4fb0", "#6f9be0", "#e4e0dc", "#ec8468", "#b8182a"),
+    offered: (model) => model?.training,
+    scale() {
+      const { prediction } = scene.map;
+      return { value: (patch) => prediction[patch], place: (value) => value, label: (place) => `${+place.toFixed(2)}` };
+    },
+    heading: () => `Probability of ${training().positive}, from each patch alone`,
+    note: () => `A fixed scale. ${madeBy()}`,
+  },
+  evidence: {
+    title: "Evidence",
+    key: "E",
+    diverging: true,
+    colours: ramp("#0b5fd0", "#4c8fe8d0", "#ffffff20", "#f0704cd0", "#d81e12"),
+    offered: (model) => model?.training,
+    scale() {
+      const marks = training().scales.evidence;
+      const top = Math.max(-marks[1], marks[99], 0.5);
+      const { evidence, summary } = scene.map;
+      return {
+        value: (patch) => evidence[patch] * summary.analysed,
+        place: (value) => 0.5 + value / top / 2,
+        label: (place) => signed(top * (2 * place - 1), 1),
+      };
+    },
+    heading: () => `Evidence: ${training().negative} ‹ › ${training().positive}`,
+    note: () => `Log-odds; its mean is the slide's evidence. Scaled by the training cohort. ${madeBy()}`,
+  },
+};
+
+/** patch -> its step in the layer's colours, or -1 where it is unscored or under the threshold. */
+export function steps(heat) {
+  const { value, place } = heat.scale();
+  const { cutoff } = scene;
+  return (patch) => {
+    const at = Math.max(0, Math.min(1, place(value(patch))));
+    return (heat.diverging ? Math.abs(2 * at - 1) : at) >= cutoff ? Math.round(255 * at) : -1;
+  };
+}
+
+/** A patch's raw values, a line for each. */
+export function heatLines(patch) {
+  if (!scene.map.evidence) return [];
+  const [evidence, attention] = ["evidence", "attention"].map((name) => scene.map[name] && HEAT[name].scale().value(patch));
+  const raw = (name) => scene.map[name][patch].toPrecision(2).replace("-", "−");
+  return [
+    attention != null && `Attention ${times(attention)} (weight ${raw("attention")}), percentile ${percentile("attention", attention)}`,
+    `Prediction ${probability(scene.map.prediction[patch])}`,
+    `Evidence ${signed(evidence)} (adds ${raw("evidence")}), percentile ${percentile("evidence", evidence)}`,
+  ].filter(Boolean);
+}

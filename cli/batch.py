@@ -1,0 +1,53 @@
+"""Working through slides from the command line."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from cli.output import TerminalProgress, finish
+from core.errors import EncoderError, MorphoscopeError
+from core.study.slides import Slide
+from core.study.study import Study
+
+if TYPE_CHECKING:
+    from core.pipeline.engine import Engine
+
+
+@contextmanager
+def working(study: Study) -> Iterator[tuple["Engine", TerminalProgress]]:
+    from core.pipeline.engine import Engine
+
+    with Engine(study, download=True) as engine, TerminalProgress() as progress:
+        yield engine, progress
+
+
+def chosen_slides(study: Study, names: Sequence[str] | None, failures: list[str]) -> list[Slide]:
+    slides = [] if names else [slide for slide in study.slides.all() if slide.is_he]
+    for name in dict.fromkeys(names or ()):
+        try:
+            slides.append(study.slides.find(name))
+        except MorphoscopeError as error:
+            failures.append(str(error))
+    if not slides:
+        finish(failures or [f"{study.folder} has no H&E slides. Use `morphoscope add FOLDER`."])
+    return slides
+
+
+def for_each(
+    slides: Sequence[Slide],
+    work: Callable[[Slide], dict[str, Any]],
+    progress: TerminalProgress,
+    failures: list[str],
+) -> list[dict[str, Any]]:
+    """A slide fails alone; an encoder that fails would fail them all, so it ends the run."""
+    rows = []
+    for place, slide in enumerate(slides, start=1):
+        progress.subject = f"{place}/{len(slides)} {slide.name[:30]}"
+        try:
+            rows.append(work(slide))
+        except EncoderError as error:
+            failures.append(f"Stopped at {slide.name}. {error}")
+            break
+        except MorphoscopeError as error:
+            failures.append(str(error))
+    return rows

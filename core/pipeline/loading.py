@@ -1,0 +1,68 @@
+"""A model's numbers, between its folder and the device."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from core.features.store import content_digest
+from core.files import digest
+from core.prototypes.settings import DiscoverySettings
+from core.recipe import Recipe
+from core.results.models import Model
+from core.study.slides import Slide
+from core.study.study import Study
+
+if TYPE_CHECKING:
+    from core.heads.classifier import Classifier
+    from core.prototypes.discovery import Discovery
+    from core.prototypes.prototypes import Prototypes
+
+_PREFIX = "prototypes."
+
+
+def prototype_arrays(prototypes: "Prototypes") -> dict[str, np.ndarray]:
+    return {_PREFIX + name: array for name, array in prototypes.to_arrays().items()}
+
+
+def discovery_card(
+    found: "Discovery",
+    recipe: Recipe,
+    settings: DiscoverySettings,
+    *,
+    patches: int,
+    seen: list[str],
+) -> dict[str, Any]:
+    arrays = sorted(found.prototypes.to_arrays().items())
+    numbers = hashlib.sha256(b"".join(array.tobytes() for _, array in arrays)).hexdigest()
+    facts = {
+        "id": digest(recipe.key, numbers),
+        "settings": asdict(settings),
+        "patches": patches,
+        "slides": len(seen),
+        "warnings": found.warnings,
+        "seen": seen,
+    }
+    return {"shares": found.shares, "discovery": facts}
+
+
+def seen_digests(study: Study, slides: Sequence[Slide], recipe: Recipe) -> list[str]:
+    """They let a model recognise a slide that it has learnt from, and name nobody."""
+    return [content_digest(study, slide, recipe) for slide in slides]
+
+
+@lru_cache(maxsize=2)
+def load(model: Model, device: str) -> tuple["Prototypes", "Classifier | None"]:
+    from core.heads.classifier import Classifier
+    from core.prototypes.prototypes import Prototypes
+
+    arrays = model.arrays()
+    prototypes = Prototypes.from_arrays(_under_prefix(arrays)).to(device)
+    return prototypes, Classifier.from_arrays(prototypes, arrays) if model.training else None
+
+
+def _under_prefix(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name.removeprefix(_PREFIX): a for name, a in arrays.items() if name.startswith(_PREFIX)}

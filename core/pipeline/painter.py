@@ -1,0 +1,128 @@
+"""Collects a model's values for each patch of a slide, and writes them for the viewer."""
+
+import time
+from typing import Any
+
+import numpy as np
+import torch
+
+from core.features.store import Layout
+from core.heads.classifier import Classifier, Explanation, Patches, take
+from core.heads.running import MIN_SAMPLE, running_margin
+from core.prototypes.prototypes import Prototypes
+from core.results.maps import PENDING, UNREADABLE, MapFiles, SlideMap
+
+SHOW_EVERY_S = 0.3
+DOMINANT_SHARE = 0.9
+
+
+class Painter:
+    def __init__(
+        self, prototypes: Prototypes, classifier: Classifier | None, files: MapFiles
+    ) -> None:
+        self._prototypes, self._classifier, self._files = prototypes, classifier, files
+        self._patches: Patches = {}
+        self._next_write = 0.0
+
+    def paint(self, layout: Layout, indices: np.ndarray, features: np.ndarray) -> None:
+        if self._classifier:
+            values = self._classifier.patches(features)
+        else:
+            labels, distance = map(torch.from_numpy, self._prototypes.assign(features))
+            values = {"prototype": labels, "distance": distance}
+        for name, rows in values.items():
+            if name not in self._patches:
+                self._patches[name] = rows.new_full((len(layout.xy), *rows.shape[1:]), PENDING)
+            self._patches[name][indices] = rows
+
+    def show(self, layout: Layout, indices: np.ndarray, features: np.ndarray) -> None:
+        self.paint(layout, indices, features)
+        if (started := time.monotonic()) >= self._next_write:
+            self.write(layout, complete=False)
+            # A huge map is slow to write, so it is written less often.
+            self._next_write = started + max(SHOW_EVERY_S, 20 * (time.monotonic() - started))
+
+    def write(self, layout: Layout, *, complete: bool) -> SlideMap:
+        kept = np.flatnonzero(~layout.rejected)
+        patches, xy = take(self._patches, kept), layout.xy[kept]
+        labels = patches["prototype"].numpy()
+        known, pending = np.flatnonzero(labels >= 0), np.flatnonzero(labels < 0)
+        # Only the unbroken start of the order is a fair sample: zooming pulled the rest forward.
+        even = int(pending[0]) if len(pending) else len(labels)
+        shares = np.bincount(labels[:even], minlength=self._prototypes.count) / max(1, even)
+        summary = {
+            "complete": complete,
+            "side_px": layout.side_px,
+            "patches": len(labels),
+            "analysed": len(known),
+            "sampled": even,
+            "unreadable": len(layout.unreadable_xy),
+            "shares": shares.tolist(),
+            "warnings": _warnings(layout, shares.max() if complete else 0),
+            "call": None,
+        }
+        values = {"distance": patches["distance"].numpy()[known]}
+        if classifier := self._classifier:
+            explained = classifier.explain(take(patches, known), weight=len(labels) / len(known))
+            values |= {"evidence": explained.evidence, "prediction": explained.prediction}
+            if explained.attention is not None:
+                values["attention"] = explained.attention
+            if complete:
+                summary["call"] = call_json(classifier, explained, labels)
+            elif even >= MIN_SAMPLE and "attention" not in classifier.blend.weights:
+                sample = take(patches, slice(even))
+                summary["call"] = _provisional(classifier, sample, xy, layout.side_px)
+        slide_map = SlideMap(_arrays(xy, layout.unreadable_xy, labels, values), summary)
+        self._files.write(slide_map)
+        return slide_map
+
+
+def call_json(classifier: Classifier, explained: Explanation, labels: np.ndarray) -> dict[str, Any]:
+    unfamiliar, threshold = explained.unfamiliarity > 1, classifier.blend.threshold
+    return {
+        "probability": explained.probability,
+        "logit": explained.logit,
+        "baseline": explained.baseline,
+        "evidence": np.bincount(labels, explained.evidence, classifier.prototypes.count).tolist(),
+        "threshold": threshold,
+        "positive": None if unfamiliar else explained.probability >= threshold,
+        "unfamiliar": unfamiliar,
+        "unfamiliarity": explained.unfamiliarity,
+    }
+
+
+def _provisional(
+    classifier: Classifier, sample: Patches, xy: np.ndarray, side_px: int
+) -> dict[str, Any]:
+    labels = sample["prototype"].numpy()
+    explained = classifier.explain(sample, weight=len(xy) / len(labels))
+    margin = running_margin(classifier, sample, xy[: len(labels)], side_px=side_px, total=len(xy))
+    interval = torch.tensor([-margin, margin], dtype=torch.float64).add(explained.logit).sigmoid()
+    return {
+        **call_json(classifier, explained, labels),
+        "positive": None,
+        "interval": interval.tolist(),
+    }
+
+
+def _arrays(
+    xy: np.ndarray, unreadable_xy: np.ndarray, labels: np.ndarray, values: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    labels = np.concatenate([labels, np.full(len(unreadable_xy), UNREADABLE)]).astype(np.int16)
+    arrays = {"xy": np.concatenate([xy, unreadable_xy]).astype(np.int32), "prototype": labels}
+    for name, known in values.items():
+        arrays[name] = np.full(len(labels), np.nan, np.float32)
+        arrays[name][labels >= 0] = known
+    return arrays
+
+
+def _warnings(layout: Layout, largest_share: float) -> list[str]:
+    warnings = list(layout.warnings)
+    if damaged := len(layout.unreadable_xy):
+        warnings.append(f"{damaged} patches are damaged in the file and were left out.")
+    if largest_share > DOMINANT_SHARE:
+        warnings.append(
+            f"{largest_share:.0%} of this slide falls in one prototype. Unless the tissue is "
+            "that uniform, its staining or scanner differs from what the model has seen."
+        )
+    return warnings

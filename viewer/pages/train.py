@@ -1,0 +1,152 @@
+"""The dialog that starts a training."""
+
+import re
+from dataclasses import asdict
+
+import dash_bootstrap_components as dbc
+from dash import Dash, Input, Output, State, html
+
+from core.errors import MorphoscopeError
+from core.evaluation.cohort import Question, gather, require_enough
+from core.heads.settings import Loss, Preset, TrainingSettings
+from core.results.models import check_name
+from core.study.jobs import Request
+from viewer.context import Context
+from viewer.pages.dialog import dialog, field, open_dialog, submits
+from viewer.pages.encoders import encoder_choices, usual_encoder
+from viewer.routes.labels import MAX_CLASSES
+
+_HEADS = {
+    "auto": "All three; use what validates best",
+    "linear": "Linear, on the mean patch",
+    "attention": "Attention",
+    "prototype": "Prototype",
+}
+_LOSSES = {"": "Each head's own", **{loss.value: loss.value.capitalize() for loss in Loss}}
+_PRESETS = {Preset.default.value: "Recommended", Preset.paper.value: "As published"}
+_POSITIVE = re.compile(r"(?i)pos.*|amplified|mut.*|malignant|tumou?r|high|yes|true|1|\+")
+_ENCODER, _MODEL = "encoder:", "model:"
+_FIELDS = (
+    "target",
+    "positive",
+    "negative",
+    "start",
+    "name",
+    "group",
+    "head",
+    "loss",
+    "preset",
+    "per-slide",
+)
+
+
+def _options(titles: dict[str, str]) -> list:
+    return [{"value": value, "label": label} for value, label in titles.items()]
+
+
+def layout() -> html.Div:
+    def select(name: str, titles: dict[str, str] | None = None) -> dbc.Select:
+        value = next(iter(titles or ()), None)
+        return dbc.Select(id=f"train-{name}", options=_options(titles or {}), value=value)
+
+    start = "Keeping a model's prototypes keeps their names and descriptions."
+    question = [
+        field("Predict", select("target")),
+        field("Positive class", select("positive")),
+        field("Negative class", select("negative")),
+    ]
+    naming = [
+        field("Model name", dbc.Input(id="train-name"), "A used name gets a new revision."),
+        field("Folds keep together", select("group"), "By site is the harder test."),
+    ]
+    method = [
+        field("Head", select("head", _HEADS)),
+        field("Loss", select("loss", _LOSSES)),
+        field("Settings", select("preset", _PRESETS)),
+    ]
+    per_slide = dbc.Checkbox(id="train-per-slide", label="Labels belong to slides, not patients")
+    body = [
+        html.Div(question, className="fields"),
+        field("Prototypes and features", select("start"), start),
+        html.Div(naming, className="fields"),
+        html.Details([html.Summary("Method"), html.Div(method, className="fields"), per_slide]),
+    ]
+    return dialog("train", "Train a model", body, "Train", size="lg")
+
+
+def register(dash: Dash, context: Context) -> None:
+    study, models = context.study, context.models
+
+    @dash.callback(
+        *(
+            Output(f"train-{part}", key)
+            for part in ("target", "group", "start")
+            for key in ("options", "value")
+        ),
+        Input("train-request", "data"),
+        prevent_initial_call=True,
+    )
+    def show(request: dict) -> tuple:
+        open_dialog("train")
+        columns = study.labels.columns()
+        targets = [name for name, found in columns.items() if 2 <= len(found) <= MAX_CLASSES]
+        groups = {name: f"Each {name}" for name, found in columns.items() if len(found) >= 2}
+        starts = {
+            _MODEL
+            + model.reference: f"Keep the prototypes of {model.reference} ({model.recipe.title})"
+            for model in models.all()[0]
+        }
+        for name, (title, summary, size, _, _) in encoder_choices(study).items():
+            starts[_ENCODER + name] = (
+                f"Find new ones, with {f'{title} ({size})' if size else summary}"
+            )
+        kept = f"{_MODEL}{request.get('model')}"
+        return (
+            *(_options({name: name for name in targets}), request.get("target")),
+            *(_options({"": "Each patient", **groups}), ""),
+            *(_options(starts), kept if kept in starts else _ENCODER + usual_encoder(study)),
+        )
+
+    @dash.callback(
+        *(
+            Output(f"train-{side}", key)
+            for side in ("positive", "negative")
+            for key in ("options", "value")
+        ),
+        Output("train-name", "value"),
+        Input("train-target", "value"),
+        prevent_initial_call=True,
+    )
+    def list_classes(target: str | None) -> tuple:
+        counts = study.labels.columns().get(target or "", {})
+        classes = _options({name: f"{name} ({count:,} slides)" for name, count in counts.items()})
+        positive = next(filter(_POSITIVE.fullmatch, counts), None)
+        negative = next((name for name in counts if positive and name != positive), None)
+        return classes, positive, classes, negative, "-".join(re.findall(r"\w+", target or ""))[:80]
+
+    @dash.callback(
+        Input("train-go", "n_clicks"),
+        *(State(f"train-{part}", "value") for part in _FIELDS),
+        prevent_initial_call=True,
+    )
+    @submits(dash, "train")
+    def start(*values: str) -> dict:
+        given = dict(zip(_FIELDS, values, strict=True))
+        if not (given["target"] and given["positive"]):
+            raise MorphoscopeError("Choose what to predict, and its positive class.")
+        classes = (given["target"], given["positive"], given["negative"])
+        question = Question(*classes, given["group"] or None, bool(given["per-slide"]))
+        require_enough(gather(study, question))
+        settings = TrainingSettings(given["head"], given["preset"], given["loss"] or None)
+        keeping = given["start"].startswith(_MODEL)
+        source = given["start"].removeprefix(_MODEL if keeping else _ENCODER)
+        arguments = {
+            "models": str(models.folder),
+            "name": check_name((given["name"] or "").strip()),
+            "question": asdict(question),
+            "settings": asdict(settings),
+            "keep": str(models.find(source).folder) if keeping else None,
+            "encoder": None if keeping else source,
+        }
+        study.jobs.start_afresh(Request("train", arguments))
+        return {}
