@@ -1,4 +1,5 @@
 import gc
+import io
 import multiprocessing
 import shutil
 import tracemalloc
@@ -12,6 +13,8 @@ from PIL import Image
 
 from core.errors import SlideError
 from core.geometry import Box, side_px
+from core.patches.tissue import TISSUE, detect_tissue
+from core.recipe import TissueSettings
 from core.slides.decoders import Decoders
 from core.slides.display import Display
 from core.slides.handles import MAX_HANDLES
@@ -19,7 +22,7 @@ from core.slides.info import Level
 from core.slides.pixels import read_overview, read_patches
 from core.slides.probe import probe
 from core.slides.pyramid import best_level
-from core.slides.stored import MAX_OPEN_FILES
+from core.slides.stored import MAX_OPEN_FILES, is_garbled
 from tests import slide_files as files
 
 RGB = files.texture(1300, 1100)
@@ -49,12 +52,8 @@ def test_a_patch_covers_the_same_tissue_at_any_pixel_size(tmp_path, mpp):
 
 def test_a_level_of_4_0001_serves_a_request_for_4():
     levels = [Level(1, 1, 1, 1, downsample) for downsample in (1, 4.0001, 16.002)]
-    assert [levels.index(best_level(levels, wanted)) for wanted in (0.5, 3.5, 4, 16)] == [
-        0,
-        0,
-        1,
-        2,
-    ]
+    chosen = [levels.index(best_level(levels, wanted)) for wanted in (0.5, 3.5, 4, 16)]
+    assert chosen == [0, 0, 1, 2]
 
 
 @pytest.mark.parametrize("kind", ["aperio", "flat", "ome"])
@@ -85,34 +84,37 @@ def test_overview_covers_the_bounds_in_the_canvas_frame(tmp_path):
 
 
 def mostly_unscanned(folder, kind):
-    """Pink in the top left 512 px, out of 1024."""
+    """Pink in two opposite corners of 512 px, out of 1536, so that the bounds are the canvas."""
     if kind == "png":
-        rgba = np.zeros((1024, 1024, 4), np.uint8)
-        rgba[:512, :512] = (*files.PINK, 255)
+        rgba = np.zeros((1536, 1536, 4), np.uint8)
+        rgba[:512, :512] = rgba[1024:, 1024:] = (*files.PINK, 255)
         Image.fromarray(rgba).save(folder / "a.png")
         return folder / "a.png"
     if kind == "webp":
-        tiles = iter([np.full((512, 512, 3), files.PINK, np.uint8), None, None, None])
-        layout = {"shape": (1024, 1024, 3), "dtype": "u1", "tile": (512, 512)}
+        corner = np.full((512, 512, 3), files.PINK, np.uint8)
+        tiles = iter([corner, *[None] * 7, corner])
+        layout = {"shape": (1536, 1536, 3), "dtype": "u1", "tile": (512, 512)}
         return files.write_tiff(folder / "a.tif", tiles, compression="webp", **layout)
     pink = files.plain_jpeg(files.PINK)
-    return files.write_flat(folder / "a.tif", 1024, lambda *at: b"" if any(at) else pink)
+    return files.write_flat(folder / "a.tif", 1536, lambda *at: b"" if sum(at) % 4 else pink)
 
 
 @pytest.mark.parametrize("kind", ["png", "webp", "jpeg"])
 def test_unscanned_areas_are_background_everywhere(tmp_path, kind):
     info = probe(mostly_unscanned(tmp_path, kind))
-    expected = np.full((128, 128, 3), 255)
-    expected[:64, :64] = files.PINK
+    expected = np.full((192, 192, 3), 255)
+    expected[:64, :64] = expected[128:, 128:] = files.PINK
     overview = read_overview(info, 8)
     assert files.difference(overview.rgb, expected).max() <= 2
     assert (overview.scanned == (expected[..., 1] < 255)).all()
-    patches, readable = read_patches(info, np.array([[256, 256]]), 512, 128)
-    assert readable.all() and files.difference(patches[0], expected).max() <= 2
+    tissue = detect_tissue(overview.rgb, overview.scanned, um_per_px=4, settings=TissueSettings())
+    assert not (tissue.labels == TISSUE)[~overview.scanned].any()
+    patches, readable = read_patches(info, np.array([[0, 0]]), 1024, 128)
+    assert readable.all() and files.difference(patches[0], expected[:128, :128]).max() <= 2
     with closing(Display(Decoders(0), tmp_path / "cache")) as display:
-        last = 1023 // info.levels[0].tile_width
-        assert (files.decode(display.tile(info, 0, last, last)) == 255).all()
-        assert files.difference(files.decode(display.thumbnail(info, 128)), expected).max() <= 3
+        last = 1535 // info.levels[0].tile_width
+        assert (files.decode(display.tile(info, 0, last, 0)) == 255).all()
+        assert files.difference(files.decode(display.thumbnail(info, 192)), expected).max() <= 3
 
 
 def test_background_is_the_colour_that_the_slide_declares(tmp_path):
@@ -132,6 +134,18 @@ def test_one_bad_tile_costs_only_the_patches_that_touch_it(tmp_path, write):
     patches, readable = read_patches(probe(path), GRID, 200, 224)
     assert GRID[~readable].tolist() == [[200, 200], [400, 200], [200, 400], [400, 400]]
     assert (patches[readable] == intact[readable]).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_sound_jpeg_is_never_taken_for_a_garbled_one(options):
+    noise = np.random.default_rng(0).integers(0, 256, (128, 128, 3), np.uint8)
+    for quality in range(1, 101, 3):
+        for rgb in noise, np.zeros((512, 512, 3), np.uint8):
+            file = io.BytesIO()
+            Image.fromarray(rgb).save(file, "JPEG", quality=quality, optimize=True, **options)
+            assert not is_garbled(file.getvalue() + bytes(300))
+    jpeg = files.encode(noise)
+    assert is_garbled(jpeg[:-1000] + bytes(1000))
 
 
 @pytest.mark.parametrize(("page", "downsample"), [(0, 1), (0, 2), (2, 4), (2, 8)])

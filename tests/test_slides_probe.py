@@ -299,5 +299,8 @@ def test_real_formats(real_data, name, size, mpp):
     overview = read_overview(info, 16).rgb
     assert overview.std() > 4 and np.ptp(np.median(overview, axis=(0, 1))) < 90
     if size == CMU:
+        # From full resolution, because the DICOM's own coarse levels are aliased.
         original = probe(real_data / "formats/CMU-1-Small-Region.svs")
-        assert files.difference(overview, read_overview(original, 16).rgb).mean() < 3
+        one, other = (files.shrunk(read_overview(i, 1).rgb, (139, 186)) for i in (info, original))
+        assert files.difference(one, other).mean() < 3
+        assert np.abs(np.mean(overview, (0, 1)) - np.mean(other, (0, 1))).max() < 3

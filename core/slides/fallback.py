@@ -17,11 +17,13 @@ from large_image_source_pil import PILFileTileSource
 from large_image_source_tifffile import TifffileFileTileSource
 from numpy.typing import NDArray
 from PIL import Image
+from tifffile import COMPRESSION
 
 from core.geometry import Box
 from core.slides.info import Level
 from core.slides.pyramid import TILE_PX, overlap, tile_box, tiles_under, true_downsample, within
 from core.slides.sources import DECODE_CACHE_BYTES, Pixels, viewable_tile
+from core.slides.stored import is_garbled
 from core.slides.tiff import is_colour
 
 # Left alone, large-image looks for memcached and redis, and sizes its cache by the machine's RAM.
@@ -84,7 +86,7 @@ class TiffSource:
 
     def __init__(self, path: Path) -> None:
         self._source = source = _TileSource(str(path), noCache=True)
-        self._serial = next(_serials)
+        self._path, self._serial = path, next(_serials)
         # large-image has no public way to close a file or to learn which levels it stores.
         weakref.finalize(self, source._tf.close)
         series = source._baseSeries
@@ -118,8 +120,10 @@ class TiffSource:
             tile = tile_box(self._levels[level], column, row)
             part = overlap(tile, box)
             rgba[within(box, part)] = self._tile(level, column, row)[within(tile, part)]
-        for missing in self._unscanned(level, box):
-            rgba[within(box, missing)] = 0
+        for part, _, length in self._stored_under(level, box):
+            # large-image fills the tiles that a file leaves out with black.
+            if not length:
+                rgba[within(box, part)] = 0
         return rgba
 
     def icc_profile(self) -> bytes | None:
@@ -135,7 +139,17 @@ class TiffSource:
         lock=threading.Lock(),
     )
     def _tile(self, level: int, column: int, row: int) -> Pixels:
+        if self._pages[level].compression == COMPRESSION.JPEG:
+            self._check_jpegs(level, tile_box(self._levels[level], column, row))
         return self._to_rgba(self._samples(level, column, row))
+
+    def _check_jpegs(self, level: int, box: Box) -> None:
+        """Unlike OpenSlide, tifffile decodes a garbled JPEG without complaint."""
+        with self._path.open("rb") as file:
+            for _, offset, length in self._stored_under(level, box):
+                file.seek(offset)
+                if is_garbled(file.read(length)):
+                    raise ValueError("corrupt JPEG data")
 
     def _samples(self, level: int, column: int, row: int) -> NDArray[Any]:
         """[row, column, sample or channel] of the first focal plane, in the file's own type."""
@@ -179,12 +193,12 @@ class TiffSource:
             return 2.0 ** math.ceil(math.log2(bright + 1)) - 1
         return 1.0 if self._colour or bright <= 0 else bright
 
-    def _unscanned(self, level: int, box: Box) -> Iterator[Box]:
-        """Tiles that the file leaves out, which large-image fills with black."""
+    def _stored_under(self, level: int, box: Box) -> Iterator[tuple[Box, int, int]]:
+        """For each of the file's tiles: its part of the box, its offset and its length."""
         page = self._pages[level]
         if page.is_tiled:
             grid = Level(*self.sizes[level], page.tilewidth, page.tilelength, 1)
             across = math.ceil(grid.width / grid.tile_width)
             for column, row in tiles_under(grid, box):
-                if not page.databytecounts[row * across + column]:
-                    yield overlap(tile_box(grid, column, row), box)
+                part, index = overlap(tile_box(grid, column, row), box), row * across + column
+                yield part, page.dataoffsets[index], page.databytecounts[index]

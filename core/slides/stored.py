@@ -21,6 +21,7 @@ FRAME_MARKERS, SCAN_MARKER = (0xC0, 0xC1, 0xC2), 0xDA
 HOLE = bytes(256)
 # Among coded samples, FF is followed only by a stuffed zero or a restart number.
 STRAY_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7]")
+RESERVED_MARKER = re.compile(rb"\xff[\x02-\xbf]")
 
 
 def jpeg_header(tables: bytes, *, is_rgb: bool) -> bytes:
@@ -58,6 +59,12 @@ def read_tile(file: Any, tiles: JpegTiles, level: Level, column: int, row: int) 
             parts.append(data[at:end])
         at = end
     return None
+
+
+def is_garbled(jpeg: bytes) -> bool:
+    """Whether the last scan holds what no encoder writes, or trails off into a hole."""
+    scan, ended, _ = jpeg.rpartition(bytes([0xFF, SCAN_MARKER]))[2].partition(END)
+    return bool(RESERVED_MARKER.search(scan)) or (not ended and scan.endswith(HOLE))
 
 
 def _entry(file: Any, table_at: int, form: str, index: int) -> int:
