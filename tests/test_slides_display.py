@@ -1,5 +1,6 @@
 import io
 from contextlib import closing
+from types import SimpleNamespace
 
 import diskcache
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.interpolate import RegularGridInterpolator
 
 from core.errors import SlideError
 from core.geometry import Box
+from core.slides import stored
 from core.slides.cache import ByteCache
 from core.slides.decoders import Decoders
 from core.slides.display import Display
@@ -52,8 +54,8 @@ def assert_stored_tile_is_openslides(display, path, column, row):
     info = probe(path)
     side = info.levels[0].tile_width
     region = openslide.OpenSlide(path).read_region((column * side, row * side), 0, (side, side))
-    stored = files.decode(display.stored_tile(info, 0, column, row))
-    assert files.difference(stored, np.asarray(region.convert("RGB"))).max() <= 1
+    shown = files.decode(display.stored_tile(info, 0, column, row))
+    assert files.difference(shown, np.asarray(region.convert("RGB"))).max() <= 1
 
 
 @pytest.mark.parametrize(
@@ -78,6 +80,27 @@ def test_stored_tiles_equal_read_region(display, decoders, tmp_path, options):
 )
 def test_real_stored_tiles_equal_read_region(display, real_data, name, column, row):
     assert_stored_tile_is_openslides(display, real_data / name, column, row)
+
+
+def test_a_slow_drive_is_kept_off_the_event_loop(display, tmp_path, monkeypatch):
+    info = probe(files.write_tiff(tmp_path / "a.tif", RGB))
+    clock, read_tile = SimpleNamespace(now=0, read_s=0), stored.read_tile
+
+    def timed_read(*arguments):
+        clock.now += clock.read_s
+        return read_tile(*arguments)
+
+    monkeypatch.setattr(stored, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(stored, "read_tile", timed_read)
+    assert display.quick_tile(info, 0, 1, 1) is None
+    jpeg = display.tile(info, 0, 1, 1)
+    assert display.quick_tile(info, 0, 1, 1) == jpeg
+    clock.read_s = 0.03
+    for _ in range(50):
+        assert display.tile(info, 0, 1, 1) == jpeg
+        assert display.quick_tile(info, 0, 1, 1) is None
+    clock.now += 1
+    assert display.quick_tile(info, 0, 1, 1) == jpeg
 
 
 @pytest.mark.parametrize("compression", ["jpeg", "zlib", "webp"])

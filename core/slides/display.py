@@ -30,7 +30,7 @@ Rendered = tuple[bytes, bool]
 
 
 class Display:
-    """Safe to share among threads. Every method but `stored_tile` may wait for a decoder."""
+    """Safe to share among threads. Only `stored_tile` and `quick_tile` never wait for a decoder."""
 
     def __init__(self, decoders: Decoders, cache_dir: Path) -> None:
         self._decoders = decoders
@@ -42,6 +42,13 @@ class Display:
     def stored_tile(self, info: SlideInfo, level: int, column: int, row: int) -> bytes | None:
         """The file's own JPEG, or None when the answer has to come from `tile`."""
         return self._stored.get(info, level, column, row)
+
+    def quick_tile(self, info: SlideInfo, level: int, column: int, row: int) -> bytes | None:
+        """`stored_tile` for an event loop: None while the slide's drive is slow to answer.
+
+        Handing a read to a thread takes several times as long as a local read itself.
+        """
+        return self.stored_tile(info, level, column, row) if self._stored.is_quick(info) else None
 
     def tile(self, info: SlideInfo, level: int, column: int, row: int) -> bytes:
         if not 0 <= level < len(info.levels):

@@ -106,7 +106,7 @@ class TiffSource:
         for stored in series.levels:
             size = stored.keyframe.imagewidth, stored.keyframe.imagelength
             downsample = true_downsample(full, size)
-            if downsample in [2**step for step in range(source.levels)]:
+            if downsample and downsample in [2**step for step in range(source.levels)]:
                 self._levels.append(Level(*size, source.tileWidth, source.tileHeight, downsample))
                 self._pages.append(stored.keyframe)
         self.sizes = [(level.width, level.height) for level in self._levels]

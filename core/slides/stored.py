@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic
 from typing import Any, BinaryIO
 
 from core.errors import SlideError
@@ -14,6 +15,9 @@ from core.slides.info import JpegTiles, Level, SlideInfo
 
 MAX_OPEN_FILES = 32
 MAX_TILE_BYTES = 8 << 20
+# After a slower read than this, a file counts as slow for many times as long as the read took.
+QUICK_READ_S = 0.002
+SLOW_FOR_READS = 20
 
 START, END = b"\xff\xd8", b"\xff\xd9"
 FRAME_MARKERS, SCAN_MARKER = (0xC0, 0xC1, 0xC2), 0xDA
@@ -73,12 +77,13 @@ def _entry(file: Any, table_at: int, form: str, index: int) -> int:
     return struct.unpack(form, file.read(size))[0]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _OpenFile:
     file: BinaryIO
     members: list[Path]
     stamp: Stamp
     lock: threading.Lock = field(default_factory=threading.Lock)
+    slow_until: float = 0
 
     def close(self) -> None:
         with self.lock:
@@ -97,10 +102,19 @@ class StoredTiles:
             # The decoder, which is asked next, explains any of these. ValueError is a file that
             # another thread has just evicted.
             with suppress(SlideError, OSError, ValueError, struct.error):
+                started = monotonic()
                 opened = self._open(info)
                 with opened.lock:
-                    return read_tile(opened.file, tiles, info.levels[level], column, row)
+                    jpeg = read_tile(opened.file, tiles, info.levels[level], column, row)
+                if (took := monotonic() - started) > QUICK_READ_S:
+                    opened.slow_until = started + SLOW_FOR_READS * took
+                return jpeg
         return None
+
+    def is_quick(self, info: SlideInfo) -> bool:
+        """Whether the file is open and has lately answered at once. Never waits."""
+        opened = self._files.get((info.path, info.fingerprint))
+        return bool(opened and monotonic() >= opened.slow_until and not self._lock.locked())
 
     def close(self) -> None:
         with self._lock:
