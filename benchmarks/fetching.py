@@ -2,15 +2,16 @@
 
 import asyncio
 import time
+from asyncio import StreamReader, StreamWriter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
-import aiohttp
 import numpy as np
 
 from core.slides.info import Level
 from core.study.slides import Slide
-from tests.serving import BEARER
+from tests.serving import TOKEN
 
 CONNECTIONS = 6
 SCREEN_TILES = (6, 4)
@@ -18,20 +19,29 @@ SCREEN_TILES = (6, 4)
 
 def fetch(url: str, bursts: Sequence[Sequence[str]], *, pause_s: float = 0) -> list[float]:
     """The seconds that each path took. Any answer but a JPEG is an error."""
-    seconds: list[float] = []
+    address, seconds = urlsplit(url), []
+    headers = f"host: {address.netloc}\r\nauthorization: Bearer {TOKEN}\r\n\r\n"
 
-    async def connection(session: aiohttp.ClientSession, paths: Iterator[str]) -> None:
+    # By hand, because an HTTP library takes about as long over a tile as the server does.
+    async def ask(reader: StreamReader, writer: StreamWriter, paths: Iterator[str]) -> None:
         for path in paths:
             started = time.perf_counter()
-            async with session.get(path, raise_for_status=True) as response:
-                assert (await response.read()).startswith(b"\xff\xd8"), f"{path} is no JPEG"
+            writer.write(f"GET {path} HTTP/1.1\r\n{headers}".encode())
+            head = await reader.readuntil(b"\r\n\r\n")
+            body = await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
+            assert body.startswith(b"\xff\xd8"), f"{path} gave {body[:200]!r}"
             seconds.append(time.perf_counter() - started)
 
     async def run() -> None:
-        async with aiohttp.ClientSession(url, headers=BEARER) as session:
-            for paths in map(iter, bursts):
-                await asyncio.gather(*(connection(session, paths) for _ in range(CONNECTIONS)))
-                await asyncio.sleep(pause_s)
+        streams = [
+            await asyncio.open_connection(address.hostname, address.port)
+            for _ in range(CONNECTIONS)
+        ]
+        for paths in map(iter, bursts):
+            await asyncio.gather(*(ask(*stream, paths) for stream in streams))
+            await asyncio.sleep(pause_s)
+        for _, writer in streams:
+            writer.close()
 
     # Playwright keeps an event loop of its own running in the main thread.
     with ThreadPoolExecutor(1) as thread:

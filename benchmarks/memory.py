@@ -19,7 +19,7 @@ from core.study.study import Study
 from tests.serving import Server
 
 SIDE_PX = 100_000
-TISSUE_SHARE = 0.5
+TISSUE_SHARE = 0.3
 VIEWS = 200
 SAMPLE_S = 0.05
 MB = 10**6
