@@ -4,13 +4,26 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Generator, Tensor
 
 from core.progress import QUIET, Progress
-from core.prototypes.prototypes import Embedding, Prototypes, nearest
-from core.prototypes.pruning import count_to_knee
-from core.prototypes.settings import MAX_PROTOTYPES, DiscoveryError, DiscoverySettings
+from core.prototypes.grouping import Groups, group
+from core.prototypes.prototypes import CHUNK_ROWS, Prototypes, closest, nearest
+from core.prototypes.settings import DiscoveryError, DiscoverySettings
+from core.prototypes.vae import STAGE as LEARNING
+from core.prototypes.vae import learn_embedding
 
+GROUPING = "Grouping patches into patterns"
 MIN_PATCHES = 20
+MAX_PATCHES = 20_000
+"""Rows beyond these are only labelled. The paper's mixture takes them all."""
+MAX_MAGNITUDE = 1e12
+"""Sums of squares of larger features would overflow."""
+SAME_CENTRE = 0.05
+"""Centres are duplicates within this part of a patch's typical distance from its own."""
+MIN_SPREAD = 1e-3
+"""Of the whole latent's spread. Identical patches would otherwise be magnified without limit."""
+MAX_SHARE = 0.9
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,30 +41,89 @@ def find_prototypes(
     device: str = "cpu",
     progress: Progress = QUIET,
 ) -> Discovery:
-    """(n, d) float32 -> prototypes, on `device`."""
-    from sklearn.mixture import BayesianGaussianMixture
+    """(n, d) -> prototypes, on `device`."""
+    _check(features, settings, progress)
+    generator = Generator().manual_seed(settings.seed)
+    order = torch.randperm(len(features), generator=generator).numpy()
+    chosen = order if settings.mixture == "paper" else order[:MAX_PATCHES]
+    sample = torch.from_numpy(features[chosen].astype(np.float32, copy=False)).to(device)
+    if sample.amin(0).equal(sample.amax(0)):
+        raise _all_alike()
+    embedding = learn_embedding(sample, settings, generator, progress)
+    del sample
 
-    if len(features) < MIN_PATCHES:
+    def embed(rows: np.ndarray) -> Tensor:
+        progress.update(GROUPING)
+        return embedding(torch.from_numpy(features[rows].astype(np.float32, copy=False)))
+
+    latents = torch.cat([embed(rows) for rows in np.split(order, _starts(order)[1:])])
+    # Distances are taken from products, which lose their digits far from zero.
+    middle = latents.mean(0)
+    latents -= middle
+    groups = group(latents, settings, generator, lambda: progress.update(GROUPING))
+    progress.update(GROUPING)
+    whole = float(latents.square().mean().sqrt())
+    distance = float(nearest(latents, groups.centres)[1].square().mean().sqrt())
+    spread = max(distance / latents.shape[1] ** 0.5, MIN_SPREAD * whole)
+    centres, sizes, warnings = weed(latents, groups, SAME_CENTRE * spread * len(middle) ** 0.5)
+
+    # The slide summary's ε of 1 is then the variance of a patch around its prototype.
+    factor = 1.0 if settings.vae == "paper" else 1 / spread
+    prototypes = Prototypes(embedding.times(factor), (centres + middle) * factor)
+    return Discovery(prototypes, [size / len(latents) for size in sizes], warnings)
+
+
+def weed(
+    latents: Tensor, groups: Groups, min_gap: float
+) -> tuple[Tensor, list[int], tuple[str, ...]]:
+    """The distinct centres that have rows, commonest first, their sizes, and what to tell."""
+    gaps = (groups.centres[:, None] - groups.centres).norm(dim=2)
+    centres = groups.centres[~(gaps <= min_gap).tril(-1).any(1)]
+    sizes, order = closest(latents, centres).bincount().sort(descending=True, stable=True)
+    kept = order[sizes > 0]
+    if len(kept) < 2:
+        raise _all_alike()
+    warnings = list(groups.warnings)
+    if len(kept) < len(groups.centres):
+        warnings.append(
+            f"Only {len(kept)} of {len(groups.centres)} prototypes are kept: "
+            f"{len(groups.centres) - len(centres)} duplicate and {len(centres) - len(kept)} empty "
+            "ones were dropped. Ask for fewer, or add more varied tissue."
+        )
+    if (share := int(sizes[0]) / len(latents)) > MAX_SHARE:
+        warnings.append(
+            f"One prototype holds {share:.0%} of the patches, so maps will show little. "
+            "Ask for more prototypes, or add more varied tissue."
+        )
+    return centres[kept], sizes[: len(kept)].tolist(), tuple(warnings)
+
+
+def _starts(rows: np.ndarray) -> range:
+    return range(0, len(rows), CHUNK_ROWS)
+
+
+def _all_alike() -> DiscoveryError:
+    return DiscoveryError(
+        "The patches' features are too alike to hold two patterns. Check that the slides show "
+        "tissue, or choose another encoder."
+    )
+
+
+def _check(features: np.ndarray, settings: DiscoverySettings, progress: Progress) -> None:
+    if features.ndim != 2 or not features.shape[1]:
         raise DiscoveryError(
-            f"Finding patterns takes at least {MIN_PATCHES} patches, and there are "
+            f"The features have shape {features.shape}. Give one row of numbers per patch."
+        )
+    needed = max(MIN_PATCHES, settings.prototypes or 0)
+    if len(features) < needed:
+        raise DiscoveryError(
+            f"Finding patterns takes at least {needed} patches, and there are "
             f"{len(features)}. Add slides with more tissue."
         )
-    progress.update("Learning the tissue's variation")
-    rows = torch.tensor(features)
-    mean, scale = rows.mean(0), rows.std(0).clamp_min(1e-6)
-    axes = torch.linalg.eigh(((rows - mean) / scale).T.cov()).eigenvectors.T[-16:]
-    embedding = Embedding(mean, scale, axes.contiguous())
-    latents = embedding(rows)
-    progress.update("Grouping patches into patterns")
-    mixture = BayesianGaussianMixture(
-        n_components=settings.prototypes or 10,
-        covariance_type="diag",
-        weight_concentration_prior=settings.concentration,
-        random_state=settings.seed,
-    ).fit(latents.numpy())
-    weights = np.pad(mixture.weights_, (0, MAX_PROTOTYPES - len(mixture.weights_)))
-    count = settings.prototypes or count_to_knee(weights, smoothing=settings.smoothing)
-    centres = torch.tensor(mixture.means_[np.argsort(-weights)[:count]]).float()
-    sizes, order = nearest(latents, centres)[0].bincount(minlength=count).sort(descending=True)
-    prototypes = Prototypes(embedding, centres[order]).to(device)
-    return Discovery(prototypes, [size / len(rows) for size in sizes.tolist()], ())
+    for start in _starts(features):
+        progress.update(LEARNING)
+        if not float(np.abs(features[start : start + CHUNK_ROWS]).max()) < MAX_MAGNITUDE:
+            raise DiscoveryError(
+                "Some patches' features are not finite numbers, or are far too large. "
+                "Extract or import them again."
+            )

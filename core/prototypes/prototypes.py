@@ -44,16 +44,20 @@ class Embedding:
             hidden = linear(hidden, weight, bias).relu()
         return latent + linear(hidden, *self.layers[-1])
 
-    def times(self, factor: Tensor) -> "Embedding":
-        """With its output multiplied by `factor`: one number, or one per latent dimension."""
-        column = factor.reshape(-1, 1)
-        last = tuple((weight * column, bias * factor) for weight, bias in self.layers[-1:])
-        return Embedding(self.mean, self.scale, self.shortcut * column, self.layers[:-1] + last)
+    def times(self, factor: float) -> "Embedding":
+        """With its output multiplied by `factor`."""
+        last = tuple((weight * factor, bias * factor) for weight, bias in self.layers[-1:])
+        return Embedding(self.mean, self.scale, self.shortcut * factor, self.layers[:-1] + last)
+
+
+def closest(latents: Tensor, centres: Tensor) -> Tensor:
+    """(n, latent), (K, latent) -> each row's closest centre (n,)."""
+    return torch.addmm(centres.square().sum(1) / -2, latents, centres.T).max(1).indices
 
 
 def nearest(latents: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
-    """(n, latent), (K, latent) -> each row's closest centre (n,) and its distance (n,)."""
-    labels = (latents @ centres.T - centres.square().sum(1) / 2).argmax(1)
+    """Each row's closest centre (n,) and its distance (n,)."""
+    labels = closest(latents, centres)
     return labels, (latents - centres[labels]).norm(dim=1)
 
 

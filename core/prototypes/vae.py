@@ -13,8 +13,11 @@ from torch import Generator, Tensor, nn
 
 from core.progress import Progress
 from core.prototypes.prototypes import CHUNK_ROWS, Embedding
+from core.prototypes.settings import DiscoverySettings
 
 STAGE = "Learning the tissue's variation"
+LATENT_WIDTH = 32
+MIN_ROWS_PER_DIMENSION = 10
 HIDDEN_RATIOS = (0.75, 0.625)
 DROPOUT = 0.2
 MAX_EPOCHS = 50
@@ -115,7 +118,9 @@ class Vae(nn.Module):
         # Networks that correct a fitted model start silent.
         gain = 0.0 if linear.encode.any() else 1.0
         self.encoder = Network([width, *hidden, 2 * latent], output_gain=gain, generator=generator)
-        self.decoder = Network([latent, *hidden[::-1], width], output_gain=gain, generator=generator)
+        self.decoder = Network(
+            [latent, *hidden[::-1], width], output_gain=gain, generator=generator
+        )
 
     def loss(self, rows: Tensor, generator: Generator) -> Tensor:
         """The negative evidence lower bound per row, in units of squared error."""
@@ -152,7 +157,9 @@ def train(
     for step in range(steps):
         progress.update(STAGE, step, steps)
         if step % epoch_steps == 0:
-            batches = rest[torch.randperm(len(rest), generator=generator)].split(training.batch_rows)
+            batches = rest[torch.randperm(len(rest), generator=generator)].split(
+                training.batch_rows
+            )
         optimiser.zero_grad()
         vae.train().loss(rows[batches[step % epoch_steps]], generator).backward()
         optimiser.step()
@@ -168,3 +175,26 @@ def train(
             break
     vae.load_state_dict(best_state)
     vae.eval()
+
+
+def learn_embedding(
+    features: Tensor, settings: DiscoverySettings, generator: Generator, progress: Progress
+) -> Embedding:
+    """(n, d) -> the way to the latent's mean, on the features' device."""
+    count, width = features.shape
+    scale, mean = torch.std_mean(features, dim=0)
+    # A constant feature's spread is rounding error, which must not be magnified.
+    scale = torch.where(scale > 1e-6 * mean.abs(), scale, 1)
+    if settings.vae == "none":
+        return Embedding(mean, scale, torch.eye(width, device=features.device))
+    chosen = settings.latent_ratio and max(round(settings.latent_ratio * width), 1)
+    if settings.vae == "paper":
+        mean, scale, rows = torch.zeros_like(mean), torch.ones_like(scale), features
+        linear, training = blank_model(rows, int(chosen or max(width // 2, 1))), PAPER
+    else:
+        rows = (features - mean).div_(scale)
+        latent = int(chosen or min(LATENT_WIDTH, width, count // MIN_ROWS_PER_DIMENSION))
+        linear, training = principal_model(rows, latent, progress), RESIDUAL
+    vae = Vae(linear, training, generator).to(rows.device)
+    train(vae, rows, training, generator, progress)
+    return Embedding(mean, scale, linear.encode, vae.encoder.folded(len(linear.encode)))
