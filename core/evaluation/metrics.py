@@ -29,7 +29,7 @@ def weighted_auc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) 
 
 
 def resampling_weights(patients: np.ndarray, seed: int) -> np.ndarray:
-    """(RESAMPLES, n): how often each bag is drawn when whole patients are drawn with replacement."""
+    """(RESAMPLES, n): how often each bag comes up when patients are drawn with replacement."""
     names, owner = np.unique(patients, return_inverse=True)
     chances = np.full(len(names), 1 / len(names))
     return np.random.default_rng(seed).multinomial(len(names), chances, RESAMPLES)[:, owner]

@@ -178,7 +178,7 @@ def _cohort_json(cohort: Cohort, overlap: int) -> dict[str, Any]:
     if overlap:
         notes.append(
             f"The prototypes were kept, and were found (without labels) on {overlap:,} of the "
-            f"{cohort.unit}s that the folds test. Rediscover for an evaluation that is free of this."
+            f"{cohort.unit}s that the folds test. Rediscover to evaluate without that overlap."
         )
     return {
         **asdict(cohort.question),

@@ -8,11 +8,11 @@ def training_facts(model: Model) -> dict[str, str]:
     evaluation, counts, unit = training["evaluation"], training["counts"], training["unit"]
     low, high = evaluation["auc_interval"]
     grouping = training["group_by"] or "patient"
+    classes = ", ".join(f"{count:,} {training[side]}" for side, count in counts.items())
     return {
         "Predicts": f"{training['target']}: {training['positive']} against {training['negative']}",
-        "Cohort": f"{sum(counts.values()):,} {unit}s: {counts['positive']:,} {training['positive']}, "
-        f"{counts['negative']:,} {training['negative']}",
-        "Evaluation": f"{len(evaluation['folds'])} folds by {grouping}; each {unit} scored while held out",
+        "Cohort": f"{sum(counts.values()):,} {unit}s: {classes}",
+        "Evaluation": f"{len(evaluation['folds'])} folds by {grouping}",
         "AUC": f"{evaluation['auc']:.3f} (95% interval {low:.3f}–{high:.3f})",
         "Sensitivity": f"{evaluation['sensitivity']:.2f}",
         "Specificity": f"{evaluation['specificity']:.2f}",
