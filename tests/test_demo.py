@@ -1,21 +1,23 @@
-import numpy as np
-
 from core.demo.cohort import cohort
 from core.pipeline import demo
 
+SMALL = [
+    case for side in (True, False) for case in [c for c in cohort()[1:] if c.positive == side][:6]
+]
+
 
 def test_the_demo_is_built_once_by_the_real_pipeline(run, study, encoder, monkeypatch):
-    monkeypatch.setattr(demo, "cohort", lambda: cohort()[1:3])
+    monkeypatch.setattr(demo, "cohort", lambda: SMALL)
     arguments = ("demo", "--prepare", "--encoder", encoder, "--study", study.folder)
     run(*arguments)
     stored = {path: path.stat().st_mtime_ns for path in study.folder.glob("*/**/*.*")}
-    assert len([path for path in stored if path.suffix == ".safetensors"]) == 2
+    assert len([path for path in stored if path.suffix == ".safetensors"]) == 2 * 12
 
     run(*arguments)
     assert {path: path.stat().st_mtime_ns for path in study.folder.glob("*/**/*.*")} == stored
-    assert study.setting("model") == "synthetic-demo@1"
-    for slide in run("predict", "synthetic-demo", "--json").json:
-        assert np.isclose(sum(prototype["share"] for prototype in slide["prototypes"]), 1)
+    assert study.setting("model") == "synthetic-demo@2"
+    calls = [slide["call"] for slide in run("predict", "synthetic-demo", "--json").json]
+    assert set(calls) >= {"Positive", "Negative"}
 
 
 def test_the_demo_keeps_out_of_a_real_study(run, study, add, banded_slide):
