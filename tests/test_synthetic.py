@@ -72,6 +72,13 @@ def test_cohort_is_seeded_and_can_be_sent_to_another_process():
     assert len({case.name for case in cohort()}) == len({case.patient for case in cohort()}) == 24
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_first_four_biopsies_have_four_different_hosts(seed):
+    resection, *biopsies = cohort(seed)[:5]
+    assert resection.shares is None
+    assert len({case.shares[-1][0] for case in biopsies}) == 4
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_biomarker_follows_pleomorphic_tumour_but_not_perfectly(seed):
     cases = cohort(seed)

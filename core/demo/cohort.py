@@ -45,9 +45,13 @@ def cohort(seed: int = 0) -> list[Case]:
         for index, (positive, pleomorphic) in enumerate(positives + negatives)
     ]
     plans = [(True, None), *(biopsies[index] for index in rng.permutation(len(biopsies)))]
+    seeds = [int(rng.integers(2**32)) for _ in plans]
+    # The hosts also take turns in the list, so that the first few slides show plenty of each type.
+    hosts = [shares and shares[-1][0] for _, shares in plans]
+    order = sorted(range(PATIENTS), key=lambda index: hosts[:index].count(hosts[index]))
     return [
-        Case(f"synthetic-{n:02}", f"SYN-{n:02}", positive, int(rng.integers(2**32)), shares)
-        for n, (positive, shares) in enumerate(plans, start=1)
+        Case(f"synthetic-{n:02}", f"SYN-{n:02}", plans[index][0], seeds[index], plans[index][1])
+        for n, index in enumerate(order, start=1)
     ]
 
 
