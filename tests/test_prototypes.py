@@ -93,7 +93,7 @@ def test_other_latents_find_the_clusters_too(four, settings, width):
 
 
 def test_the_paper_recipe_finds_clusters_in_a_larger_sample():
-    features, kinds = planted(1200, 32, 4, apart=3)
+    features, kinds = planted(700, 32, 4, apart=3)
     found = find_prototypes(features - features.mean(0), DiscoverySettings.paper())
     assert found.prototypes.centres.shape[1] == 16
     assert recovery(found, features - features.mean(0), kinds) > 0.95

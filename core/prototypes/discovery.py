@@ -104,8 +104,8 @@ def _starts(rows: np.ndarray) -> range:
 
 def _all_alike() -> DiscoveryError:
     return DiscoveryError(
-        "The patches' features are too alike to hold two patterns. Check that the slides show "
-        "tissue, or choose another encoder."
+        "Only one pattern was found: the patches are too alike, or too few for the paper's "
+        "mixture. Add more varied tissue, or use the default settings."
     )
 
 

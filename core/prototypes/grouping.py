@@ -19,7 +19,9 @@ from core.prototypes.pruning import count_to_knee
 from core.prototypes.settings import MAX_PROTOTYPES, DiscoverySettings
 
 MAX_ROWS = 4000
-RESTARTS = 12
+MAX_AXES = 32
+"""The default latent's later axes help a classifier, and only slow the grouping."""
+RESTARTS = 24
 COMPONENTS = 24
 ROWS_PER_COMPONENT = 4
 GRAINS = 10
@@ -69,14 +71,14 @@ def group(latents: Tensor, settings: DiscoverySettings, generator: Generator, ti
     """`latents` (n, latent) are centred and shuffled."""
     if settings.mixture == "paper":
         return _as_published(latents, settings, generator, tick)
-    rows = latents[:MAX_ROWS]
+    rows = latents[:MAX_ROWS, : MAX_AXES if settings.vae == "residual" else None].contiguous()
     count = settings.prototypes or 2
     found = None if settings.prototypes else _by_mixtures(rows, settings, generator, tick)
     collapsed = found is not None and found.count < 2
     if found is None or collapsed:
         restarts = [_kmeans(rows, count, MAX_STEPS, generator, tick) for _ in range(RESTARTS)]
         found = _consensus(restarts, tick)
-    centres = means_by_label(rows, found.labels)
+    centres = means_by_label(latents[:MAX_ROWS], found.labels)
     warnings = [UNCLEAR] if collapsed or found.stability < MIN_STABILITY else []
     if len(centres) < (settings.prototypes or 0):
         warnings.append(

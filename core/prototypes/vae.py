@@ -16,7 +16,7 @@ from core.prototypes.prototypes import CHUNK_ROWS, Embedding
 from core.prototypes.settings import DiscoverySettings
 
 STAGE = "Learning the tissue's variation"
-LATENT_WIDTH = 32
+LATENT_WIDTH = 64
 MIN_ROWS_PER_DIMENSION = 10
 HIDDEN_RATIOS = (0.75, 0.625)
 DROPOUT = 0.2
@@ -38,7 +38,7 @@ class Training:
     """Steps between checks, unless an epoch is shorter."""
 
 
-RESIDUAL = Training(max_width=192, batch_rows=128, max_steps=500, patience=4, check_steps=50)
+RESIDUAL = Training(max_width=192, batch_rows=128, max_steps=300, patience=4, check_steps=50)
 PAPER = Training(max_width=2**31, batch_rows=64, max_steps=2**31, patience=10, check_steps=2**31)
 
 
