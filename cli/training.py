@@ -56,7 +56,8 @@ def train(
 
     study, models = Study(study_folder), Models(models_folder)
     question = Question(target, positive, negative, group_by, per_slide)
-    keep = None if rediscover else models.newest(name)
+    earlier = models.newest(name)
+    keep = None if rediscover else earlier
     # A mistyped column should not wait for torch, or for an encoder's download.
     gather(study, question)
     from core.pipeline import train as step
@@ -78,7 +79,7 @@ def train(
             encoder = encoder or (keep.recipe.encoder if keep else None)
             recipe = recipes.chosen_recipe(engine, encoder, **cutting, progress=progress)
         arguments = (engine, models, name, question, recipe, settings)
-        trained = step.train(*arguments, keep=keep, progress=progress)
+        trained = step.train(*arguments, earlier=earlier, rediscover=rediscover, progress=progress)
     _report(trained.model, as_json)
     finish(trained.failures)
 

@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 from core.errors import MorphoscopeError
@@ -36,3 +37,7 @@ def require_format(path: Path, *, found: int, known: int) -> None:
             f"{path} was written by a newer Morphoscope (format {found}; this one reads {known}). "
             "Upgrade Morphoscope to open it."
         )
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -17,6 +17,7 @@ from core.patches.order import even_order
 from core.pipeline.painter import Painter
 from core.prototypes.discovery import find_prototypes
 from core.prototypes.settings import DiscoverySettings
+from core.study.slides import Slide
 from tests.cohorts import bags_of, patients
 
 
@@ -130,6 +131,9 @@ def test_another_population_is_unfamiliar_and_its_own_is_not(fitted):
     assert explain(fitted["linear"], features[0] + offset).unfamiliarity > 1
 
 
+SLIDE = Slide("id", "name", None, None, None, None)
+
+
 class Unwritten:
     def write(self, slide_map):
         pass
@@ -155,7 +159,7 @@ def test_the_running_interval_covers_the_final_score_while_the_user_zooms(fitted
         features, layout = running_slide(random)
         zoomed = np.flatnonzero((layout.xy < 224 * 10).all(1))
         done = np.union1d(np.arange(random.integers(64, 600)), zoomed)
-        painter = Painter(classifier.prototypes, classifier, Unwritten())
+        painter = Painter(classifier.prototypes, classifier, Unwritten(), SLIDE)
         painter.paint(layout, done, features[done])
         call = painter.write(layout, complete=False).summary["call"]
         assert call["positive"] is None
@@ -167,7 +171,7 @@ def test_the_running_interval_covers_the_final_score_while_the_user_zooms(fitted
 
 def test_there_is_no_running_score_where_attention_makes_the_call(fitted):
     features, layout = running_slide(np.random.default_rng(0))
-    painter = Painter(fitted["attention"].prototypes, fitted["attention"], Unwritten())
+    painter = Painter(fitted["attention"].prototypes, fitted["attention"], Unwritten(), SLIDE)
     painter.paint(layout, np.arange(800), features[:800])
     running = painter.write(layout, complete=False)
     assert running.summary["call"] is None

@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from core.study.people import OWNER
 from viewer.listening import LOOPBACK
 
 _LOCKED = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Morphoscope</title>
@@ -44,6 +45,7 @@ class Guard:
                 message["headers"] = [*message["headers"], *extra]
             await send(message)
 
+        scope["person"] = OWNER
         await (self._refusal(Request(scope)) or self._app)(scope, receive, send_with_headers)
 
     def _refusal(self, request: Request) -> Response | None:

@@ -29,6 +29,8 @@ class Context:
     models: Models
     decoders: Decoders
     display: Display
+    presenting: bool = False
+    """Then nobody edits, names are pseudonyms, and what people wrote about cases is hidden."""
     adding: LatestProgress = field(default_factory=LatestProgress)
 
 

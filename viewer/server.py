@@ -17,10 +17,38 @@ from core.errors import MorphoscopeError
 from viewer.access import Guard
 from viewer.context import Context
 from viewer.pages import frame
-from viewer.routes import images, jobs, labels, maps, slides
+from viewer.routes import (
+    accounts,
+    annotations,
+    images,
+    jobs,
+    labels,
+    maps,
+    prototypes,
+    reports,
+    reviews,
+    similar,
+    slides,
+    views,
+)
 
 ASSETS = Path(__file__).parents[1] / "assets"
 MAX_REQUEST_BYTES = 2**20
+# Tiles first, since routes are tried in turn.
+_SUBJECTS = (
+    images,
+    slides,
+    maps,
+    jobs,
+    labels,
+    prototypes,
+    similar,
+    reviews,
+    annotations,
+    reports,
+    views,
+    accounts,
+)
 
 
 class _Assets(StaticFiles):
@@ -36,11 +64,7 @@ def create_app(context: Context, token: str) -> ASGIApp:
     dash = _create_dash(context)
     app = Starlette(
         routes=[
-            *images.ROUTES,
-            *slides.ROUTES,
-            *maps.ROUTES,
-            *jobs.ROUTES,
-            *labels.ROUTES,
+            *(route for subject in _SUBJECTS for route in subject.ROUTES),
             # Dash would answer these with its page.
             Route("/api/{rest:path}", _missing),
             Route("/tiles/{rest:path}", _missing),

@@ -26,6 +26,9 @@ export const get = async (path, query) => (await request(path, query)).json();
 export const send = async (path, query, method = "POST") =>
   (await request(path, query, { method, keepalive: true })).json();
 
+export const sendJson = async (path, query, content, method = "POST") =>
+  (await request(path, query, { method, body: JSON.stringify(content) })).json();
+
 export const thumbnailUrl = (slide) => `api/slides/${slide.id}/thumbnail.jpg?v=${slide.version}`;
 
 export const patchUrl = (slide, x, y, side) =>

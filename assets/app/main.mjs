@@ -4,12 +4,13 @@ import { address } from "./api.mjs";
 import { byId } from "./dom.mjs";
 import { startHeader } from "./header.mjs";
 import * as models from "./models/page.mjs";
+import * as prototypes from "./prototypes/page.mjs";
 import { go, onRoute, page, startRouting } from "./route.mjs";
 import { poll, refresh } from "./study.mjs";
 import * as viewer from "./viewer/page.mjs";
 import * as slides from "./worklist/page.mjs";
 
-const PAGES = { slides, viewer, models };
+const PAGES = { slides, viewer, prototypes, models };
 
 function showPage() {
   if (!Object.hasOwn(PAGES, page())) return go("./", { replace: true });

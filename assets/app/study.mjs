@@ -25,6 +25,10 @@ let asked = 0;
 export const canAnalyse = (slide, model) =>
   Boolean(model && slide.is_he && (model.imported ? slide.imported : slide.version && slide.mpp));
 
+export const canEdit = () => ["editor", "owner"].includes(study.status?.me.role);
+
+export const isOwner = () => study.status?.me.role === "owner";
+
 export const onStudy = (listener) => listeners.push(listener);
 
 export function chooseModel(reference) {

@@ -33,6 +33,25 @@ class InMemory:
         return self.features[start:stop]
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class _Chosen:
+    source: Source
+    indices: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return len(self.indices)
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        wanted = self.indices[start:stop]
+        return self.source.rows(wanted[0], wanted[-1] + 1)[wanted - wanted[0]]
+
+
+def only(source: Source, kept: np.ndarray) -> list[Source]:
+    """The rows that are marked, as one source or none."""
+    return [source] if kept.all() else [_Chosen(source, np.flatnonzero(kept))] * bool(kept.any())
+
+
 @dataclass(frozen=True, slots=True)
 class Bag:
     sources: Sequence[Source]

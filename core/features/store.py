@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import h5py
@@ -33,6 +33,9 @@ class Layout:
     warnings: tuple[str, ...]
     rejected: np.ndarray
     """Which rows of `xy` have proved blank. Filled in as extraction goes; a file has none."""
+
+    def taken(self, rows: np.ndarray | slice) -> "Layout":
+        return replace(self, xy=self.xy[rows], rejected=self.rejected[rows])
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,8 +95,11 @@ class FeatureFile:
             yield self.rows(start, start + CHUNK_ROWS)
 
 
-def feature_path(study: Study, slide: Slide, recipe: Recipe, precision: str) -> Path:
-    return study.folder / "features" / f"{digest(slide.key, recipe.key, precision)}.h5"
+def feature_path(
+    study: Study, slide: Slide, recipe: Recipe, precision: str, extra: Layout | None = None
+) -> Path:
+    places = [extra.xy.tolist()] if extra else []
+    return study.folder / "features" / f"{digest(slide.key, recipe.key, precision, *places)}.h5"
 
 
 def imported_path(study: Study, slide_id: str, recipe: Recipe) -> Path:
@@ -102,14 +108,14 @@ def imported_path(study: Study, slide_id: str, recipe: Recipe) -> Path:
 
 
 def find_features(
-    study: Study, slide: Slide, recipe: Recipe, *, exact: bool = False
+    study: Study, slide: Slide, recipe: Recipe, *, exact: bool = False, extra: Layout | None = None
 ) -> FeatureFile | None:
     """The most precise that are stored, whichever device made them."""
     if recipe.imported:
         paths, remedy = [imported_path(study, slide.id, recipe)], "and import them again"
     else:
         precisions = PRECISIONS[:1] if exact else PRECISIONS
-        paths = [feature_path(study, slide, recipe, precision) for precision in precisions]
+        paths = [feature_path(study, slide, recipe, precision, extra) for precision in precisions]
         remedy = "to have them made again"
     if not (path := next(filter(Path.exists, paths), None)):
         return None

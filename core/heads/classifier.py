@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,10 +15,14 @@ from core.heads.blend import Blend
 from core.heads.familiarity import Familiarity
 from core.heads.linear import LinearHead
 from core.heads.prototype import PrototypeHead, summarise
+from core.heads.screen import Screen
 from core.prototypes.prototypes import Prototypes, nearest
 
 Patches = dict[str, Tensor]
 """What pooling needs of each patch, a row each, on the CPU. Any rows can be taken or joined."""
+
+ALL_ARTEFACT = 100.0
+"""The unfamiliarity of a bag that has nothing else."""
 
 _PARTS = {
     "familiarity": Familiarity,
@@ -65,6 +69,7 @@ class Classifier:
     linear: LinearHead | None = None
     attention: AttentionHead | None = None
     prototype: PrototypeHead | None = None
+    screen: Screen | None = None
 
     def patches(self, features: np.ndarray) -> Patches:
         rows = torch.from_numpy(features).to(self.prototypes.centres.device)
@@ -72,6 +77,8 @@ class Classifier:
         labels, distance = nearest(latents, self.prototypes.centres)
         values = {"prototype": labels, "distance": distance}
         values["strangeness"] = self.familiarity.strangeness(rows)
+        if self.screen:
+            values["counts"] = torch.from_numpy(self.screen.passes(features)).short()
         if self.linear:
             values["linear"] = self.linear.patch_logits(rows)
         if self.attention:
@@ -85,7 +92,27 @@ class Classifier:
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def explain(self, patches: Patches, *, weight: float = 1) -> Explanation:
-        """Of a sample, each patch stands for `weight` patches."""
+        """Of a sample, each patch stands for `weight` patches. Artefacts have no part in it."""
+        counts = patches["counts"].bool().numpy() if self.screen else np.ones(1, bool)
+        if counts.all():
+            return self._explain(patches, weight)
+        if not counts.any():
+            return replace(self._explain(patches, weight), unfamiliarity=ALL_ARTEFACT)
+        part = self._explain(take(patches, counts), weight)
+
+        def spread(values: np.ndarray, elsewhere: float) -> np.ndarray:
+            whole = np.full(len(counts), elsewhere, float)
+            whole[counts] = values
+            return whole
+
+        return replace(
+            part,
+            evidence=spread(part.evidence, 0),
+            prediction=spread(part.prediction, np.nan),
+            attention=None if part.attention is None else spread(part.attention, 0),
+        )
+
+    def _explain(self, patches: Patches, weight: float) -> Explanation:
         pooled, blend = self._pool(patches, weight), self.blend
         head_logits = {
             head: part.constant + float((part.weights * part.logits).sum(0).mean())
@@ -135,7 +162,7 @@ class Classifier:
         for name in _PARTS:
             for field in fields(part) if (part := getattr(self, name)) else ():
                 arrays[f"{name}.{field.name}"] = getattr(part, field.name).cpu().numpy()
-        return arrays
+        return arrays | (self.screen.to_arrays() if self.screen else {})
 
     @classmethod
     def from_arrays(cls, prototypes: Prototypes, arrays: Mapping[str, np.ndarray]) -> Self:
@@ -145,6 +172,7 @@ class Classifier:
             stored = [arrays.get(f"{name}.{field.name}") for field in fields(kind)]
             if stored[0] is not None:
                 parts[name] = kind(*(torch.tensor(a).to(prototypes.centres.device) for a in stored))
+        parts["screen"] = Screen.from_arrays(arrays, prototypes.centres.device.type)
         return cls(prototypes, Blend(**json.loads(arrays["blend"].tobytes())), **parts)
 
 

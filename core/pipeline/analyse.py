@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 from core.errors import MorphoscopeError, NoTissue
-from core.features.bags import Bag
-from core.features.store import find_features
 from core.pipeline.engine import Engine
-from core.pipeline.extract import extract
 from core.pipeline.loading import load
+from core.pipeline.regions import patches_in_use
 from core.progress import QUIET, Progress
 from core.results.maps import MapFiles, SlideMap
 from core.results.models import Model
@@ -23,19 +21,19 @@ def analyse(engine: Engine, slide: Slide, model: Model, *, progress: Progress = 
     files = MapFiles(engine.study, model, slide)
     if finished := files.read_finished():
         return finished
+    from core.pipeline.indexing import index_slide
     from core.pipeline.painter import Painter
 
     loaded = load(model, engine.device)
-    features = find_features(engine.study, slide, model.recipe)
-    if not features:
-        show = Painter(*loaded, files).show
-        features = extract(engine, slide, model.recipe, progress=progress, listener=show).features
+    show = Painter(*loaded, files, slide).show
+    used = patches_in_use(engine, slide, model.recipe, progress=progress, listener=show)
     # Painted afresh from the file, so that the result cannot depend on how the work was batched.
-    painter, layout, start = Painter(*loaded, files), features.layout(engine.decoders), 0
-    for chunk in features.chunks():
-        progress.update("Drawing the map", start, features.count)
+    painter, layout, start = Painter(*loaded, files, slide), used.layout(), 0
+    for chunk in used.bag.chunks():
+        progress.update("Drawing the map", start, used.bag.count)
         painter.paint(layout, np.arange(start, start + len(chunk)), chunk)
         start += len(chunk)
+    index_slide(engine, model, slide, layout, used.bag.chunks(), complete=True)
     return painter.write(layout, complete=True)
 
 
@@ -47,21 +45,21 @@ def analyse_patient(
         return finished
     from core.pipeline.painter import call_json
 
-    sources = {}
+    bags = {}
     for slide in slides:
         try:
             analyse(engine, slide, model, progress=progress)
-            sources[slide] = extract(engine, slide, model.recipe, progress=progress).features
+            bags[slide] = patches_in_use(engine, slide, model.recipe, progress=progress).bag
         except NoTissue:
             continue
     classifier = load(model, engine.device)[1]
-    if not (classifier and sources):
+    if not (classifier and bags):
         raise MorphoscopeError(f"{model.name} can make no call for {slides[0].patient}.")
-    patches = classifier.patches_of(Bag(list(sources.values())).chunks())
+    patches = classifier.patches_of(chunk for bag in bags.values() for chunk in bag.chunks())
     explained = classifier.explain(patches)
-    starts = np.cumsum([0, *(source.count for source in sources.values())])[:-1]
+    starts = np.cumsum([0, *(bag.count for bag in bags.values())])[:-1]
     parts = np.add.reduceat(explained.evidence, starts).tolist()
     call = call_json(classifier, explained, patches["prototype"].numpy())
-    call["slides"] = {slide.id: part for slide, part in zip(sources, parts, strict=True)}
+    call["slides"] = {slide.id: part for slide, part in zip(bags, parts, strict=True)}
     write_patient_call(engine.study, model, slides, call)
     return call

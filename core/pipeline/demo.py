@@ -64,7 +64,7 @@ def build_demo(engine: Engine, models: Models, encoder: str, progress: Progress)
             question,
             model.recipe,
             settings,
-            keep=model,
+            earlier=model,
             progress=progress,
         ).model
         study.set("demo_model", model.id)

@@ -16,6 +16,7 @@ from core.progress import QUIET, Progress
 from core.prototypes.settings import DiscoverySettings
 from core.recipe import Recipe
 from core.results.models import Model, Models, check_name
+from core.results.regions import excluded
 from core.study.slides import Slide
 
 MAX_SAMPLE = 100_000
@@ -49,6 +50,7 @@ def discover(
     if not samples:
         reasons = " ".join(failures[:3]) or "Add H&E slides first."
         raise MorphoscopeError(f"There is no tissue to find prototypes in. {reasons}")
+    from core.pipeline.indexing import index_samples
     from core.prototypes.discovery import find_prototypes
 
     features = np.concatenate(list(samples.values()))
@@ -57,6 +59,7 @@ def discover(
     card = discovery_card(found, recipe, settings, patches=len(features), seen=seen)
     card["synthetic"] = bool(engine.study.setting("synthetic"))
     model = models.publish(name, recipe, prototype_arrays(found.prototypes), card)
+    index_samples(engine, model, {slide: len(rows) for slide, rows in samples.items() if len(rows)})
     engine.study.set("model", model.reference)
     return Discovered(model, failures)
 
@@ -79,13 +82,23 @@ def _draw(
     samples = {}
     for slide, quota in zip(available, quotas.tolist(), strict=True):
         try:
-            samples[slide] = sample(engine, slide, recipe, quota, progress=overall)
+            samples[slide] = _sample_in_use(engine, slide, recipe, quota, overall)
         except EncoderError:
             raise
         except MorphoscopeError as error:
             failures.append(str(error))
         overall.before += quota
     return samples
+
+
+def _sample_in_use(
+    engine: Engine, slide: Slide, recipe: Recipe, count: int, progress: Progress
+) -> np.ndarray:
+    features, find_layout = sample(engine, slide, recipe, count, progress=progress)
+    if not slide.regions:
+        return features
+    layout = find_layout()
+    return features[~excluded(slide, layout.xy, layout.side_px)]
 
 
 def _choose(

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -74,12 +75,14 @@ def extract(
     exact: bool = False,
     progress: Progress = QUIET,
     listener: Listener | None = None,
+    extra: Layout | None = None,
 ) -> Extraction:
+    """Of the slide's tissue or, in a file of their own, of the `extra` patches."""
     slide.require_he()
     encoded = 0
-    while not (features := find_features(engine.study, slide, recipe, exact=exact)):
+    while not (features := find_features(engine.study, slide, recipe, exact=exact, extra=extra)):
         try:
-            work = _Work(engine, slide, recipe, exact=exact, progress=progress)
+            work = _Work(engine, slide, recipe, exact=exact, progress=progress, extra=extra)
             encoded = work.encode(len(work.layout.xy), listener)
             work.publish()
         except FinishedElsewhere:
@@ -89,8 +92,11 @@ def extract(
 
 def sample(
     engine: Engine, slide: Slide, recipe: Recipe, count: int, *, progress: Progress = QUIET
-) -> np.ndarray:
-    """Features of at most `count` patches spread evenly over the tissue, kept for later."""
+) -> tuple[np.ndarray, Callable[[], Layout]]:
+    """Features of at most `count` patches spread evenly over the tissue, kept for later.
+
+    Where they lie is worked out on demand, since that is slow for imported features.
+    """
     slide.require_he()
     while not (features := find_features(engine.study, slide, recipe)):
         try:
@@ -98,21 +104,29 @@ def sample(
             work.encode(min(count, len(work.layout.xy)), None)
             if not (wanted := work.first(count)).all():
                 indices = np.flatnonzero(wanted & work.journal.stored)
-                return np.concatenate(list(work.journal.chunks(indices)))
+                rows = np.concatenate(list(work.journal.chunks(indices)))
+                return rows, partial(work.layout.taken, indices)
             work.publish()
         except FinishedElsewhere:
             continue
-    return features.first(count)
+    return features.first(count), lambda: features.layout(engine.decoders).taken(slice(count))
 
 
 class _Work:
     def __init__(
-        self, engine: Engine, slide: Slide, recipe: Recipe, *, exact: bool, progress: Progress
+        self,
+        engine: Engine,
+        slide: Slide,
+        recipe: Recipe,
+        *,
+        exact: bool,
+        progress: Progress,
+        extra: Layout | None = None,
     ) -> None:
         self.engine, self.slide, self.recipe, self.progress = engine, slide, recipe, progress
-        self.layout = plan(engine, slide, recipe, progress)
+        self.layout = extra or plan(engine, slide, recipe, progress)
         self.encoder = engine.encoder(recipe, exact=exact, progress=progress)
-        self.path = feature_path(engine.study, slide, recipe, self.encoder.precision)
+        self.path = feature_path(engine.study, slide, recipe, self.encoder.precision, extra)
         self.journal = Journal(self.path, self.layout.xy)
 
     def first(self, count: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Collects a model's values for each patch of a slide, and writes them for the viewer."""
 
+import json
 import time
 from typing import Any
 
@@ -11,6 +12,8 @@ from core.heads.classifier import Classifier, Explanation, Patches, take
 from core.heads.running import MIN_SAMPLE, running_margin
 from core.prototypes.prototypes import Prototypes
 from core.results.maps import PENDING, UNREADABLE, MapFiles, SlideMap
+from core.results.regions import excluded
+from core.study.slides import Slide
 
 SHOW_EVERY_S = 0.3
 DOMINANT_SHARE = 0.9
@@ -18,9 +21,10 @@ DOMINANT_SHARE = 0.9
 
 class Painter:
     def __init__(
-        self, prototypes: Prototypes, classifier: Classifier | None, files: MapFiles
+        self, prototypes: Prototypes, classifier: Classifier | None, files: MapFiles, slide: Slide
     ) -> None:
         self._prototypes, self._classifier, self._files = prototypes, classifier, files
+        self._slide = slide
         self._patches: Patches = {}
         self._next_write = 0.0
 
@@ -37,13 +41,14 @@ class Painter:
 
     def show(self, layout: Layout, indices: np.ndarray, features: np.ndarray) -> None:
         self.paint(layout, indices, features)
-        if (started := time.monotonic()) >= self._next_write:
+        counted = not excluded(self._slide, layout.xy[indices], layout.side_px).all()
+        if counted and (started := time.monotonic()) >= self._next_write:
             self.write(layout, complete=False)
             # A huge map is slow to write, so it is written less often.
             self._next_write = started + max(SHOW_EVERY_S, 20 * (time.monotonic() - started))
 
     def write(self, layout: Layout, *, complete: bool) -> SlideMap:
-        kept = np.flatnonzero(~layout.rejected)
+        kept = np.flatnonzero(~layout.rejected & ~excluded(self._slide, layout.xy, layout.side_px))
         patches, xy = take(self._patches, kept), layout.xy[kept]
         labels = patches["prototype"].numpy()
         known, pending = np.flatnonzero(labels >= 0), np.flatnonzero(labels < 0)
@@ -59,6 +64,7 @@ class Painter:
             "unreadable": len(layout.unreadable_xy),
             "shares": shares.tolist(),
             "warnings": _warnings(layout, shares.max() if complete else 0),
+            "regions": self._slide.regions and json.loads(self._slide.regions),
             "call": None,
         }
         values = {"distance": patches["distance"].numpy()[known]}

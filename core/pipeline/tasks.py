@@ -54,7 +54,7 @@ def _train(engine: Engine, request: Request, progress: Progress) -> None:
     recipe = keep.recipe if keep else engine.recipe(given["encoder"], progress=progress)
     question, settings = Question(**given["question"]), TrainingSettings(**given["settings"])
     arguments = (engine, Models(Path(given["models"])), given["name"], question, recipe, settings)
-    prepare_worklist(engine.study, train(*arguments, keep=keep, progress=progress).model)
+    prepare_worklist(engine.study, train(*arguments, earlier=keep, progress=progress).model)
 
 
 def _discover(engine: Engine, request: Request, progress: Progress) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from core.errors import EncoderError, MorphoscopeError
+from core.errors import EncoderError, MorphoscopeError, NoTissue
 from core.evaluation.cohort import Cohort, Question, gather
 from core.evaluation.crossvalidation import (
     FEW_PER_CLASS,
@@ -18,18 +18,22 @@ from core.evaluation.crossvalidation import (
 from core.features.bags import Bag, equal_samples, held_if_small
 from core.heads.classifier import Classifier
 from core.heads.fitting import SAMPLE_ROWS, fit_classifier
+from core.heads.screen import Screen
 from core.heads.settings import TrainingSettings
 from core.pipeline.engine import Engine
-from core.pipeline.extract import extract
+from core.pipeline.indexing import index_samples
 from core.pipeline.loading import discovery_card, load, prototype_arrays, seen_digests
+from core.pipeline.regions import patches_in_use
 from core.progress import QUIET, Progress, Within
 from core.prototypes.discovery import find_prototypes
 from core.prototypes.prototypes import Prototypes
 from core.prototypes.settings import DiscoverySettings
 from core.recipe import Recipe
 from core.results.models import Model, Models, check_name
+from core.results.naming import named_prototypes
 from core.results.patients import write_held_out
 
+GALLERY_ROWS = 256
 SCALE_SLIDES = 200
 SCALE_ROWS = 2048
 
@@ -49,10 +53,15 @@ def train(
     recipe: Recipe,
     settings: TrainingSettings,
     *,
-    keep: Model | None = None,
+    earlier: Model | None = None,
+    rediscover: bool = False,
     progress: Progress = QUIET,
 ) -> Trained:
-    """Publishes a model and makes it the study's own. `keep` lends it its prototypes."""
+    """Publishes a model and makes it the study's own.
+
+    `earlier` lends it its prototypes, unless they are rediscovered, and its marks of artefact.
+    """
+    keep = None if rediscover else earlier
     check_name(name)
     if keep and keep.recipe != recipe:
         raise MorphoscopeError(
@@ -67,7 +76,8 @@ def train(
     cohort = gather(study, question)
     # Before hours of encoding.
     plan_folds(cohort, settings.folds, settings.seed)
-    cohort, bags = _with_features(engine, cohort, recipe, failures, progress)
+    screen = _screen(engine, earlier) if earlier and earlier.recipe == recipe else None
+    cohort, bags = _with_features(engine, cohort, recipe, screen, failures, progress)
     folds = plan_folds(cohort, settings.folds, settings.seed)
     seen = [seen_digests(study, member.slides, recipe) for member in cohort.members]
     learner = _Learner(cohort, bags, settings, engine.device, kept=keep is not None)
@@ -90,11 +100,13 @@ def train(
 
     scores, chosen = cross_validate(bags, folds, fit, prototypes, progress)
     classifier = learner.fit(everyone, prototypes, Within(progress, "Final model"))
+    classifier = replace(classifier, screen=screen)
     found_on = set(card["discovery"]["seen"] if keep else ())
     overlap = sum(not found_on.isdisjoint(some) for some in seen)
     card["synthetic"] = bool(study.setting("synthetic"))
     card["training"] = {
         **_cohort_json(cohort, overlap),
+        "artefacts_left_out": screen.artefacts.tolist() if screen else [],
         "settings": asdict(settings),
         "heads": list(classifier.blend.weights),
         "threshold": classifier.blend.threshold,
@@ -105,6 +117,8 @@ def train(
     arrays = prototype_arrays(prototypes) | classifier.to_arrays()
     model = models.publish(name, recipe, arrays, card)
     write_held_out(study, model, _by_slide(cohort, scores))
+    slides = [slide for member in cohort.members for slide in member.slides[:1]]
+    index_samples(engine, model, dict.fromkeys(slides, GALLERY_ROWS))
     study.set("model", model.reference)
     return Trained(model, failures)
 
@@ -144,8 +158,19 @@ class _Learner:
         )
 
 
+def _screen(engine: Engine, earlier: Model) -> Screen | None:
+    named = named_prototypes(engine.study, earlier)
+    marked = np.flatnonzero([prototype.artefact for prototype in named])
+    return Screen(load(earlier, engine.device)[0], marked) if len(marked) else None
+
+
 def _with_features(
-    engine: Engine, cohort: Cohort, recipe: Recipe, failures: list[str], progress: Progress
+    engine: Engine,
+    cohort: Cohort,
+    recipe: Recipe,
+    screen: Screen | None,
+    failures: list[str],
+    progress: Progress,
 ) -> tuple[Cohort, Sequence[Bag]]:
     members, bags = [], []
     for place, member in enumerate(cohort.members, start=1):
@@ -153,14 +178,17 @@ def _with_features(
         sources = {}
         for slide in member.slides:
             try:
-                sources[slide] = extract(engine, slide, recipe, progress=within).features
+                bag = patches_in_use(engine, slide, recipe, progress=within).bag
+                if not (bag := screen.cleaned(bag) if screen else bag).sources:
+                    raise NoTissue(f"All of {slide.name} is of prototypes marked as artefact.")
+                sources[slide] = bag.sources
             except EncoderError:
                 raise
             except MorphoscopeError as error:
                 failures.append(str(error))
         if sources:
             members.append(replace(member, slides=tuple(sources)))
-            bags.append(Bag(list(sources.values())))
+            bags.append(Bag([source for some in sources.values() for source in some]))
     if not bags:
         raise MorphoscopeError(f"No labelled slide can be used. {failures[0]}")
     lost = [f"Slides left out for lack of features: {len(failures):,}."] if failures else []

@@ -7,7 +7,6 @@ import secrets
 import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ import safetensors.numpy
 from filelock import FileLock
 
 from core.errors import MorphoscopeError
-from core.files import digest, publishing, require_format
+from core.files import digest, publishing, require_format, timestamp
 from core.recipe import Recipe
 
 FORMAT = 1
@@ -140,7 +139,7 @@ class Models:
         )
         whole = {
             "format": FORMAT,
-            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            "created": timestamp(),
             "recipe": asdict(recipe),
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             **card,

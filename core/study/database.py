@@ -21,6 +21,7 @@ CREATE TABLE slides (
     typed_mpp REAL,
     patient TEXT,
     stain TEXT,
+    regions TEXT,            -- GeoJSON geometries to exclude and to add, from its annotations
     imported TEXT            -- a digest of the features that were imported for it
 );
 CREATE INDEX slides_by_name ON slides (name);
@@ -39,6 +40,40 @@ CREATE TABLE scores (        -- what a model made of each training slide's patie
     score TEXT NOT NULL,
     PRIMARY KEY (model_id, slide_id)
 );
+CREATE TABLE users (name TEXT PRIMARY KEY, role TEXT NOT NULL, password_hash TEXT NOT NULL);
+CREATE TABLE sessions (digest TEXT PRIMARY KEY, name TEXT NOT NULL, expires_at REAL NOT NULL);
+CREATE TABLE descriptions (  -- every version, the newest last
+    id INTEGER PRIMARY KEY,
+    prototype_set TEXT NOT NULL,
+    prototype INTEGER NOT NULL,
+    content TEXT NOT NULL,
+    author TEXT NOT NULL,
+    written_at TEXT NOT NULL
+);
+CREATE INDEX descriptions_by_prototype ON descriptions (prototype_set, prototype);
+CREATE TABLE annotations (   -- every version, the newest last
+    version INTEGER PRIMARY KEY,
+    id TEXT NOT NULL,
+    slide_id TEXT NOT NULL,
+    content TEXT,            -- NULL once it is deleted
+    author TEXT NOT NULL,
+    written_at TEXT NOT NULL
+);
+CREATE INDEX annotations_by_slide ON annotations (slide_id, id);
+CREATE TABLE reviews (       -- every version, the newest last
+    id INTEGER PRIMARY KEY,
+    model_id TEXT NOT NULL,
+    slide_id TEXT NOT NULL,
+    reviewer TEXT NOT NULL,
+    reading TEXT,            -- their own, given blind
+    verdict TEXT,
+    comment TEXT NOT NULL,
+    result_key TEXT NOT NULL,
+    probability REAL,        -- of the call that they judged
+    written_at TEXT NOT NULL
+);
+CREATE INDEX reviews_by_slide ON reviews (model_id, slide_id, reviewer);
+CREATE TABLE views (id INTEGER PRIMARY KEY, title TEXT NOT NULL, query TEXT NOT NULL);
 CREATE TABLE refused (path TEXT PRIMARY KEY, reason TEXT NOT NULL);
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE recipes (key TEXT PRIMARY KEY, recipe TEXT NOT NULL);

@@ -30,6 +30,8 @@ class Slide:
     stain: str | None
     imported: str | None = None
     """Changes whenever features that were imported for this slide do."""
+    regions: str | None = None
+    """As JSON, what people drew to `exclude` from the analysis or `add` to it: GeoJSON geometries."""
 
     @property
     def info(self) -> SlideInfo:
@@ -65,7 +67,7 @@ class Slide:
     @property
     def result_key(self) -> str:
         """Changes whenever a model's results on this slide would."""
-        return digest(self.key, self.imported)
+        return digest(self.key, self.imported, self.regions)
 
     def can_give(self, recipe: Recipe) -> bool:
         """Whether such features may be stored, or can be computed."""
@@ -117,7 +119,7 @@ def _parse_info(text: str) -> SlideInfo:
 def _slide(row: sqlite3.Row) -> Slide:
     image = row["info"] and _parse_info(row["info"])
     typed = (row["typed_mpp"], row["patient"], row["stain"])
-    return Slide(row["id"], row["name"], image, *typed, row["imported"])
+    return Slide(row["id"], row["name"], image, *typed, row["imported"], row["regions"])
 
 
 class Slides:
@@ -193,6 +195,10 @@ class Slides:
 
     def note_import(self, slide_id: str, content_digest: str) -> None:
         self._database.run("UPDATE slides SET imported = ? WHERE id = ?", content_digest, slide_id)
+
+    def set_regions(self, slide_id: str, *, exclude: list[dict], add: list[dict]) -> None:
+        regions = json.dumps({"exclude": exclude, "add": add}) if exclude or add else None
+        self._database.run("UPDATE slides SET regions = ? WHERE id = ?", regions, slide_id)
 
     def describe(
         self,

@@ -15,6 +15,7 @@ from viewer.pages import (
     first_map,
     import_features,
     models,
+    prototypes,
     slide_details,
     slides,
     train,
@@ -24,6 +25,7 @@ from viewer.pages import (
 PAGES = {
     "slides": ("Slides", "./", slides),
     "viewer": ("Viewer", "viewer", viewer),
+    "prototypes": ("Prototypes", "prototypes", prototypes),
     "models": ("Models", "models", models),
 }
 DIALOGS = (add_slides, first_map, import_features, slide_details, train)
@@ -76,7 +78,7 @@ def register(dash: Dash, context: Context) -> None:
         id="frame",
     )
     dash.clientside_callback(ClientsideFunction("morphoscope", "start"), Input("mounted", "data"))
-    for part in (*DIALOGS, models):
+    for part in (*DIALOGS, models, prototypes):
         part.register(dash, context)
 
 

@@ -8,7 +8,7 @@ from dash import Dash, Input, Output, dcc, html
 from core.errors import MorphoscopeError
 from core.results import figures
 from core.results.models import Model
-from core.results.palette import prototype_name
+from core.results.naming import named_prototypes
 from core.results.patients import held_out_scores
 from core.results.wording import training_facts
 from core.study.study import Study
@@ -62,7 +62,7 @@ def _plot(title: str, figure: figures.Figure, height: int = 280) -> html.Section
 
 def _evaluation(study: Study, model: Model) -> list[object]:
     training = model.card["training"]
-    names = [prototype_name(index) for index in range(len(model.shares))]
+    names = [named.name for named in named_prototypes(study, model)]
     facts = [
         part
         for name, text in training_facts(model).items()

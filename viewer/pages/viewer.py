@@ -9,6 +9,7 @@ def layout() -> list[object]:
             [
                 html.Section(id="slide-card"),
                 html.Section([html.H2("Overlay"), html.Div(id="layers"), html.Div(id="opacity")]),
+                *(html.Section(id=name) for name in ("annotations", "views", "saving")),
                 html.Section(id="display-options", className="bottom"),
             ],
             className="side left",
@@ -18,6 +19,7 @@ def layout() -> list[object]:
             [
                 html.Div(id="stage"),
                 html.Div(id="toolbar", className="floating"),
+                html.Div(id="tools", className="floating"),
                 html.Div(id="overview", className="floating"),
                 html.Div(id="scale-bar", className="floating"),
                 html.Div(id="colour-bar", className="floating", hidden=True),
@@ -27,7 +29,10 @@ def layout() -> list[object]:
             id="stage-area",
         ),
         html.Aside(
-            [html.Section(id=name) for name in ("call", "analysis", "legend", "examples")],
+            [
+                html.Section(id=name)
+                for name in ("call", "analysis", "legend", "examples", "review")
+            ],
             className="side right",
             **{"aria-label": "Results"},  # type: ignore[arg-type]
         ),

@@ -5,9 +5,10 @@ import asyncio
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
+from core.study.people import Role
 from core.study.slides import Slide
+from viewer.routes.guarded import Guarded
 from viewer.routes.lookup import box_of, context_of, slide_of
 
 THUMBNAIL_PX = 320
@@ -52,8 +53,8 @@ def colour_table(request: Request) -> Response:
 
 
 ROUTES = [
-    Route("/tiles/{slide}/{level:int}/{column:int}_{row:int}.jpg", tile),
-    Route("/api/slides/{slide}/thumbnail.jpg", thumbnail),
-    Route("/api/slides/{slide}/patches/{box}.jpg", patch),
-    Route("/api/slides/{slide}/colour-table", colour_table),
+    Guarded("/tiles/{slide}/{level:int}/{column:int}_{row:int}.jpg", tile, Role.viewer),
+    Guarded("/api/slides/{slide}/thumbnail.jpg", thumbnail, Role.viewer),
+    Guarded("/api/slides/{slide}/patches/{box}.jpg", patch, Role.viewer),
+    Guarded("/api/slides/{slide}/colour-table", colour_table, Role.viewer),
 ]

@@ -1,15 +1,20 @@
 """The study's state, and starting and stopping work."""
 
+from dataclasses import asdict
+
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from core.encoders.registry import ENCODERS
 from core.results.maps import prepare_worklist
 from core.results.models import Model
-from core.results.palette import prototype_colour, prototype_name
+from core.results.naming import named_prototypes
 from core.study import jobs as queue
+from core.study.people import Role
+from core.study.reviews import is_blind
+from core.study.study import Study
+from viewer.routes.guarded import Guarded, person_of
 from viewer.routes.lookup import context_of, fresh_json, model_of
 
 
@@ -19,7 +24,7 @@ def _training_json(training: dict) -> dict[str, object]:
     return {key: training[key] for key in shown} | evaluation
 
 
-def _model_json(model: Model) -> dict[str, object]:
+def _model_json(study: Study, model: Model) -> dict[str, object]:
     spec = ENCODERS.get(model.recipe.encoder)
     return {
         "id": model.id,
@@ -31,20 +36,21 @@ def _model_json(model: Model) -> dict[str, object]:
         "synthetic": model.card.get("synthetic", False),
         "imported": model.recipe.imported,
         "training": model.training and _training_json(model.training),
-        "prototypes": [
-            {"name": prototype_name(index), "colour": prototype_colour(index)}
-            for index in range(len(model.shares))
-        ],
+        "prototype_set": model.prototype_set,
+        "prototypes": [asdict(named) for named in named_prototypes(study, model)],
     }
 
 
 def status(request: Request) -> Response:
     context = context_of(request)
     study = context.study
+    person = person_of(request)
     models, damaged = context.models.all()
     return fresh_json(
         {
-            "models": [_model_json(model) for model in models],
+            "models": [_model_json(study, model) for model in models],
+            "me": {"name": person.name, "role": person.role.name, "blind": is_blind(study, person)},
+            "presenting": context.presenting,
             "damaged_models": damaged,
             "study_model": study.setting("model"),
             "synthetic": bool(study.setting("synthetic")),
@@ -82,8 +88,8 @@ def download(request: Request) -> Response:
 
 
 ROUTES = [
-    Route("/api/status", status),
-    Route("/api/jobs/{job:int}/{action}", steer, methods=["POST"]),
-    Route("/api/preparation", preparation, methods=["POST", "DELETE"]),
-    Route("/api/download", download, methods=["POST"]),
+    Guarded("/api/status", status, Role.viewer),
+    Guarded("/api/jobs/{job:int}/{action}", steer, Role.viewer, "POST"),
+    Guarded("/api/preparation", preparation, Role.editor, "POST", "DELETE"),
+    Guarded("/api/download", download, Role.owner, "POST"),
 ]

@@ -1,11 +1,11 @@
 """Uploading a label table, and what the study's labels hold."""
 
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from core.labels.limits import MAX_BYTES
+from core.study.people import Role
+from viewer.routes.guarded import Guarded
 from viewer.routes.lookup import context_of, fresh_json
 
 MAX_CLASSES = 12
@@ -23,23 +23,21 @@ def columns(request: Request) -> Response:
     )
 
 
-async def upload(request: Request) -> Response:
-    return await run_in_threadpool(_join, request, await request.body())
-
-
-def _join(request: Request, content: bytes) -> Response:
+def upload(request: Request) -> Response:
     from core.labels.join import AwaitingSlideTable, join_table
 
     given = request.query_params
     told = {name: given.get(name) or None for name in ("slide_column", "patient_column", "sheet")}
     try:
-        joined = join_table(context_of(request).study, given.get("name", "table"), content, **told)
+        joined = join_table(
+            context_of(request).study, given.get("name", "table"), request.state.body, **told
+        )
     except AwaitingSlideTable as waiting:
         return fresh_json({"lines": [str(waiting)]})
     return fresh_json({"lines": joined.lines()})
 
 
 ROUTES = [
-    Route("/api/labels", columns),
-    Route("/api/labels", upload, methods=["POST"], max_body_size=MAX_BYTES),
+    Guarded("/api/labels", columns, Role.viewer),
+    Guarded("/api/labels", upload, Role.editor, "POST", max_body_size=MAX_BYTES),
 ]

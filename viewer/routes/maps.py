@@ -5,7 +5,6 @@ from dataclasses import asdict
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from core.recipe import TissueSettings
 from core.results.maps import MapFiles, analysis_request
@@ -16,6 +15,8 @@ from core.results.patients import (
     training_record,
 )
 from core.results.tissue import TissueMask, tissue_mask
+from core.study.people import Role
+from viewer.routes.guarded import Guarded
 from viewer.routes.lookup import box_of, context_of, fresh_json, model_of, slide_of
 
 _FRESH = {"cache-control": "no-store"}
@@ -79,9 +80,9 @@ def slide_map(request: Request) -> Response:
 
 
 ROUTES = [
-    Route("/api/slides/{slide}/tissue", tissue),
-    Route("/api/slides/{slide}/tissue.png", tissue_image),
-    Route("/api/slides/{slide}/watch", watch, methods=["POST"]),
-    Route("/api/slides/{slide}/patient", patient, methods=["POST"]),
-    Route("/api/slides/{slide}/map", slide_map),
+    Guarded("/api/slides/{slide}/tissue", tissue, Role.viewer),
+    Guarded("/api/slides/{slide}/tissue.png", tissue_image, Role.viewer),
+    Guarded("/api/slides/{slide}/watch", watch, Role.viewer, "POST"),
+    Guarded("/api/slides/{slide}/patient", patient, Role.viewer, "POST"),
+    Guarded("/api/slides/{slide}/map", slide_map, Role.viewer),
 ]

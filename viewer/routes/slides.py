@@ -4,11 +4,12 @@ from dataclasses import asdict
 
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from core.results.maps import finished_summaries
 from core.results.patients import labels_for, patient_key, pooled_patients
+from core.study.people import Role
 from core.study.slides import Slide
+from viewer.routes.guarded import Guarded
 from viewer.routes.lookup import context_of, fresh_json, model_of, slide_of
 
 _LISTED = ("patches", "shares", "warnings")
@@ -79,8 +80,8 @@ def forget_refused(request: Request) -> Response:
 
 
 ROUTES = [
-    Route("/api/slides", all_slides),
-    Route("/api/slides/{slide}", one_slide),
-    Route("/api/worklist", worklist),
-    Route("/api/refused", forget_refused, methods=["DELETE"]),
+    Guarded("/api/slides", all_slides, Role.viewer),
+    Guarded("/api/slides/{slide}", one_slide, Role.viewer),
+    Guarded("/api/worklist", worklist, Role.viewer),
+    Guarded("/api/refused", forget_refused, Role.editor, "DELETE"),
 ]

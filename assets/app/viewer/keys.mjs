@@ -1,5 +1,6 @@
 // The viewer's keys, and the list of them.
 
+import { annotationKeys } from "../annotations/start.mjs";
 import { button, h } from "../dom.mjs";
 import { page } from "../route.mjs";
 import { chooseLayer, stepSlide } from "./controls.mjs";
@@ -22,6 +23,7 @@ function bindings(stage, showKeys) {
     ...Object.entries(LAYERS).map(([name, { title, key }]) => {
       return [key, `Overlay: ${title}`, [key.toLowerCase()], () => chooseLayer(name)];
     }),
+    ...annotationKeys(stage),
     ["Esc", "Show all prototypes", ["escape"], () => change({ isolated: null, marked: null })],
     ["N", "Next slide", ["n", "pagedown"], () => stepSlide(1)],
     ["B", "Previous slide", ["b", "pageup"], () => stepSlide(-1)],

@@ -1,5 +1,6 @@
 // The Viewer page: opens the slide that the address names, and ties its parts together.
 
+import { startAnnotations } from "../annotations/start.mjs";
 import { address, get } from "../api.mjs";
 import { byId, fill, h } from "../dom.mjs";
 import { go, page, query } from "../route.mjs";
@@ -15,6 +16,7 @@ import { startKeys } from "./keys.mjs";
 import { paintLayer, paintMark } from "./layers.mjs";
 import { startLegend } from "./legend.mjs";
 import { linkedSettings, linkedView, writeLink } from "./link.mjs";
+import { startSaving } from "./saving.mjs";
 import { change, onScene, scene } from "./scene.mjs";
 import { Stage } from "./stage.mjs";
 import { startStatePanel } from "./state-panel.mjs";
@@ -95,6 +97,8 @@ export function start() {
   startLegend();
   startExamples(stage);
   startColourBar();
+  startAnnotations(stage);
+  startSaving(stage);
 
   let timer;
   const noteLink = () => {

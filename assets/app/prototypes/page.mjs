@@ -1,0 +1,5 @@
+// The Prototypes page.
+
+export function show() {}
+
+export function start() {}

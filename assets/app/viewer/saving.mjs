@@ -1,0 +1,3 @@
+// Saving what the viewer shows.
+
+export function startSaving(stage) {}

@@ -1,0 +1,41 @@
+"""Leaving out the patches of prototypes that somebody marked as artefact."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from core.features.bags import Bag, only
+from core.prototypes.prototypes import Prototypes
+
+_PREFIX = "screen."
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Screen:
+    """It has its own copy of the prototypes that were judged, so a model may find new ones."""
+
+    prototypes: Prototypes
+    artefacts: np.ndarray
+
+    def passes(self, features: np.ndarray) -> np.ndarray:
+        return ~np.isin(self.prototypes.assign(features)[0], self.artefacts)
+
+    def cleaned(self, bag: Bag) -> Bag:
+        masks = (np.concatenate(list(map(self.passes, Bag([one]).chunks()))) for one in bag.sources)
+        return Bag(
+            [part for one, mask in zip(bag.sources, masks, strict=True) for part in only(one, mask)]
+        )
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        arrays = {**self.prototypes.to_arrays(), "artefacts": self.artefacts}
+        return {_PREFIX + name: array for name, array in arrays.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], device: str) -> Self | None:
+        own = {
+            name.removeprefix(_PREFIX): a for name, a in arrays.items() if name.startswith(_PREFIX)
+        }
+        artefacts = own.pop("artefacts", None)
+        return None if artefacts is None else cls(Prototypes.from_arrays(own).to(device), artefacts)

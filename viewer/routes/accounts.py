@@ -1,0 +1,5 @@
+"""Signing in and out."""
+
+from viewer.routes.guarded import Guarded
+
+ROUTES: list[Guarded] = []

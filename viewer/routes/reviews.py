@@ -1,0 +1,5 @@
+"""Reviews."""
+
+from viewer.routes.guarded import Guarded
+
+ROUTES: list[Guarded] = []

@@ -1,0 +1,5 @@
+"""Similar."""
+
+from viewer.routes.guarded import Guarded
+
+ROUTES: list[Guarded] = []

@@ -1,0 +1,5 @@
+"""Views."""
+
+from viewer.routes.guarded import Guarded
+
+ROUTES: list[Guarded] = []
