@@ -30,6 +30,7 @@ from viewer.routes import (
     similar,
     slides,
     views,
+    worklist,
 )
 
 ASSETS = Path(__file__).parents[1] / "assets"
@@ -47,6 +48,7 @@ _SUBJECTS = (
     annotations,
     reports,
     views,
+    worklist,
     accounts,
 )
 

@@ -34,6 +34,12 @@ export const thumbnailUrl = (slide) => `api/slides/${slide.id}/thumbnail.jpg?v=$
 export const patchUrl = (slide, x, y, side) =>
   `api/slides/${slide.id}/patches/${[x, y, x + side, y + side]}.jpg?v=${slide.version}`;
 
+export const PATCH_ON_SCREEN_PX = 260;
+
+/** Opens the viewer with this patch centred and outlined. */
+export const patchLink = (slideId, x, y, side) =>
+  address("viewer", { slide: slideId, view: [x + side / 2, y + side / 2, +(PATCH_ON_SCREEN_PX / side).toPrecision(4), 0].join("_"), mark: `${x}_${y}` });
+
 const ARRAY_TYPES = { I16: Int16Array, I32: Int32Array, F32: Float32Array };
 
 /** A safetensors file: its named arrays, and its summary. */

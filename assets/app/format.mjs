@@ -30,3 +30,5 @@ export const probability = (value) => (value < 0.005 ? "<0.01" : value >= 0.995 
 /** The class that a call names, and the CSS class that colours it. */
 export const classOf = (model, positive) =>
   positive ? [model.training.positive, "for"] : [model.training.negative, "against"];
+
+export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);

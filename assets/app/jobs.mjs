@@ -3,7 +3,7 @@
 import { send } from "./api.mjs";
 import { button, h, redraw } from "./dom.mjs";
 import { count, duration } from "./format.mjs";
-import { refresh } from "./study.mjs";
+import { canEdit, refresh } from "./study.mjs";
 
 export const isOpen = (job) => job.state === "queued" || job.state === "running";
 
@@ -52,7 +52,7 @@ export function showJob(host, job, { heading, remedies = () => [], retry = true 
         ? [h("p", {}, job.error), [remedies(job), retry && resume("Try again"), dismiss]]
         : [h("p", {}, "Stopped. What was done is kept."), [resume("Resume"), dismiss]];
     const title = heading && h("h2", {}, heading);
-    return h(`div.card.job.${job.state}`, {}, title, body, h("div.actions", {}, actions));
+    return h(`div.card.job.${job.state}`, {}, title, body, canEdit() && h("div.actions", {}, actions));
   });
   const moving = host.querySelector(".details");
   if (moving) redraw(moving, job, () => details(job));

@@ -7,6 +7,7 @@ import * as models from "./models/page.mjs";
 import * as prototypes from "./prototypes/page.mjs";
 import { go, onRoute, page, startRouting } from "./route.mjs";
 import { poll, refresh } from "./study.mjs";
+import { startTour } from "./tour.mjs";
 import * as viewer from "./viewer/page.mjs";
 import * as slides from "./worklist/page.mjs";
 
@@ -25,6 +26,7 @@ function showPage() {
 
 export async function start() {
   startHeader();
+  startTour();
   for (const module of Object.values(PAGES)) module.start();
   onRoute(showPage);
   startRouting();

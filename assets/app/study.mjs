@@ -18,7 +18,7 @@ export const study = {
 
 const listeners = [];
 let chosen = query().model;
-let loaded = { key: null, at: 0 };
+let loaded = { key: null, until: 0 };
 let asked = 0;
 
 /** Whether a slide can have the features that a model needs. */
@@ -46,11 +46,13 @@ export async function refresh({ patient = false } = {}) {
     const model = named(chosen) ?? named(status.study_model) ?? null;
     const key = `${status.changes} ${model?.id}`;
     const sameModel = model?.id === study.model?.id;
-    const wait = patient && sameModel && Date.now() - loaded.at < WORKLIST_EVERY_MS;
+    const wait = patient && sameModel && Date.now() < loaded.until;
     const stale = key !== loaded.key && !wait;
+    const started = Date.now();
     const worklist = stale ? await get("api/worklist", { model: model?.reference }) : {};
     if (turn !== asked && study.status) return;
-    if (stale) loaded = { key, at: Date.now() };
+    // A long list is slow to make, so a running job has it made less often.
+    if (stale) loaded = { key, until: Date.now() + Math.max(WORKLIST_EVERY_MS, 15 * (Date.now() - started)) };
     Object.assign(study, worklist, { status, model, trouble: null });
   } catch (error) {
     study.trouble = error.message;

@@ -32,7 +32,8 @@ class Review:
 def reviews_of(study: Study, model_id: str, slide_id: str | None = None) -> list[Review]:
     """Each reviewer's newest, of one slide or of all."""
     which, values = ("AND slide_id = ?", [slide_id]) if slide_id else ("", [])
-    query = f"SELECT max(id), {_COLUMNS} FROM reviews WHERE model_id = ? {which} GROUP BY slide_id, reviewer"
+    query = f"""SELECT max(id), {_COLUMNS} FROM reviews WHERE model_id = ? {which}
+                GROUP BY slide_id, reviewer"""
     return [Review(*row[1:]) for row in study.database.run(query, model_id, *values)]
 
 

@@ -31,7 +31,7 @@ class Slide:
     imported: str | None = None
     """Changes whenever features that were imported for this slide do."""
     regions: str | None = None
-    """As JSON, what people drew to `exclude` from the analysis or `add` to it: GeoJSON geometries."""
+    """JSON lists of the GeoJSON geometries that people drew to `exclude` and to `add`."""
 
     @property
     def info(self) -> SlideInfo:

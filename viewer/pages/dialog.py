@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import dash_bootstrap_components as dbc
+import flask
 from dash import ClientsideFunction, Dash, Input, ctx, dcc, html, set_props
 
 from core.errors import MorphoscopeError
+from core.study.people import Person
 
 
 def dialog(name: str, title: str, body: list[Any], action: str, *, size: str = "") -> html.Div:
@@ -82,3 +84,8 @@ def typed_number(text: str | None, meaning: str, example: str) -> float | None:
         raise MorphoscopeError(
             f"“{str(text)[:40]}” is not {meaning}. Type only the number, such as {example}."
         ) from None
+
+
+def asking() -> Person:
+    """Whose request this callback serves."""
+    return flask.request.environ["asgi.scope"]["person"]

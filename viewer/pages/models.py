@@ -11,8 +11,10 @@ from core.results.models import Model
 from core.results.naming import named_prototypes
 from core.results.patients import held_out_scores
 from core.results.wording import training_facts
+from core.study.reviews import is_blind
 from core.study.study import Study
 from viewer.context import Context
+from viewer.pages.dialog import asking
 
 # By default, plotly offers a button that sends the figure's data to its makers.
 PLOT_CONFIG = {"displayModeBar": False, "showSendToCloud": False, "responsive": True}
@@ -106,6 +108,8 @@ def _errors(study: Study, model: Model) -> list[object]:
     scores = held_out_scores(study, model)
     if not scores:
         return [html.P("Each patient's score is in the study that trained it.", className="quiet")]
+    if is_blind(study, asking()):
+        return [html.P("The errors are not listed in blind mode.", className="quiet")]
     members = defaultdict(list)
     for slide in study.slides.all():
         if (score := scores.get(slide.id)) and score["label"] != score["positive"]:

@@ -38,6 +38,6 @@ def upload(request: Request) -> Response:
 
 
 ROUTES = [
-    Guarded("/api/labels", columns, Role.viewer),
+    Guarded("/api/labels", columns, Role.editor),
     Guarded("/api/labels", upload, Role.editor, "POST", max_body_size=MAX_BYTES),
 ]

@@ -16,6 +16,7 @@ from core.results.patients import (
 )
 from core.results.tissue import TissueMask, tissue_mask
 from core.study.people import Role
+from viewer.routes.blinding import is_hidden, require_seen
 from viewer.routes.guarded import Guarded
 from viewer.routes.lookup import box_of, context_of, fresh_json, model_of, slide_of
 
@@ -55,8 +56,11 @@ def watch(request: Request) -> Response:
 def patient(request: Request) -> Response:
     """Whether the model was trained on this slide's patient, and their call from all slides."""
     study, slide, model = context_of(request).study, slide_of(request), model_of(request)
+    require_seen(request, model, slide)
     siblings = study.slides.with_siblings(slide)
     pooled = pooled_patients(model, siblings).get(slide.patient or "", [])
+    if any(is_hidden(request, model, one) for one in pooled):
+        pooled = []
     call = read_patient_call(study, model, pooled)
     # The slide on screen is analysed first.
     wanted = pooled and not call and MapFiles(study, model, slide).is_finished()
@@ -73,6 +77,7 @@ def patient(request: Request) -> Response:
 
 
 def slide_map(request: Request) -> Response:
+    require_seen(request, model_of(request), slide_of(request))
     content = MapFiles(context_of(request).study, model_of(request), slide_of(request)).read_bytes()
     if content is None:
         raise HTTPException(404, "This slide has no map from that model yet. Open it to make one.")

@@ -1,5 +1,71 @@
-"""Reviews."""
+"""Reviews of a model's calls, and blind mode."""
 
-from viewer.routes.guarded import Guarded
+from dataclasses import asdict, replace
 
-ROUTES: list[Guarded] = []
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from core.results.maps import MapFiles
+from core.study.people import Role
+from core.study.reviews import MAX_COMMENT, Reading, Verdict, amend_review, reviews_of, set_blind
+from viewer.routes.blinding import is_hidden, require_seen
+from viewer.routes.guarded import Guarded, body_of, person_of
+from viewer.routes.lookup import context_of, fresh_json, model_of, slide_of
+
+
+class _Amendment(BaseModel):
+    """Only what is given changes."""
+
+    model_config = ConfigDict(extra="forbid")
+    reading: Reading = "indeterminate"
+    verdict: Verdict | None = None
+    comment: str = Field("", max_length=MAX_COMMENT)
+
+
+class _Blind(BaseModel):
+    blind: bool
+
+
+def reviews(request: Request) -> Response:
+    context, slide, model = context_of(request), slide_of(request), model_of(request)
+    found, me = reviews_of(context.study, model.id, slide.id), person_of(request).name
+    if context.presenting:
+        found = [
+            replace(one, reviewer=f"Reviewer {n}", comment="") for n, one in enumerate(found, 1)
+        ]
+    others = (
+        [] if is_hidden(request, model, slide) else [one for one in found if one.reviewer != me]
+    )
+    mine = next((asdict(one) for one in found if one.reviewer == me), None)
+    return fresh_json({"mine": mine, "others": [asdict(one) for one in others]})
+
+
+def amend(request: Request) -> Response:
+    study, slide, model = context_of(request).study, slide_of(request), model_of(request)
+    changes = body_of(request, _Amendment).model_dump(exclude_unset=True)
+    if "reading" in changes and not is_hidden(request, model, slide):
+        raise HTTPException(409, "A reading is given in blind mode, before the call is seen.")
+    if changes.get("verdict"):
+        require_seen(request, model, slide)
+        finished = MapFiles(study, model, slide).read_finished()
+        if finished is None:
+            raise HTTPException(
+                409, "This slide is still being analysed. Review it once it is done."
+            )
+        probability = (finished.summary["call"] or {}).get("probability")
+        changes |= {"result_key": slide.result_key, "probability": probability}
+    return fresh_json(asdict(amend_review(study, model.id, slide.id, person_of(request), changes)))
+
+
+def blind(request: Request) -> Response:
+    set_blind(context_of(request).study, person_of(request), body_of(request, _Blind).blind)
+    return fresh_json({})
+
+
+ROUTES = [
+    Guarded("/api/slides/{slide}/reviews", reviews, Role.viewer),
+    Guarded("/api/slides/{slide}/reviews", amend, Role.editor, "POST"),
+    Guarded("/api/blind", blind, Role.editor, "POST"),
+]

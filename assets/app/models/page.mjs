@@ -6,7 +6,7 @@ import { count, counted } from "../format.mjs";
 import { otherEncoder } from "../header.mjs";
 import { showStudyJobs } from "../jobs.mjs";
 import { page } from "../route.mjs";
-import { onStudy, refresh, study } from "../study.mjs";
+import { canEdit, isOwner, onStudy, refresh, study } from "../study.mjs";
 
 const MAX_TABLE_BYTES = 50e6;
 const TOLD = { slide_column: "Slide column", patient_column: "Patient column", sheet: "Sheet" };
@@ -59,7 +59,9 @@ function targetRow({ name, classes }) {
 export function show() {
   if (!study.status || page() !== "models") return;
   const { model, status } = study;
-  if (listed !== study.slides.length) {
+  byId("model-inputs").hidden = !canEdit();
+  for (const one of byId("model-inputs").querySelectorAll(".owner")) one.hidden = !isOwner();
+  if (canEdit() && listed !== study.slides.length) {
     listed = study.slides.length;
     listColumns();
   }
@@ -70,7 +72,7 @@ export function show() {
   redraw(targets, columns, () => columns.map(targetRow));
   byId("train").disabled = !columns.length;
   showStudyJobs(byId("model-jobs"), status.jobs, otherEncoder);
-  const signature = JSON.stringify([model?.reference, model?.prototypes]);
+  const signature = JSON.stringify([model?.reference, model?.prototypes, status.me.blind]);
   if (shown !== signature) openDialog("evaluation", { model: model?.reference });
   shown = signature;
 }
@@ -90,7 +92,7 @@ export function start() {
   const first = () => train(columns.find(({ classes }) => classes.length === 2)?.name);
   fill(
     byId("model-inputs"),
-    section("1. Slides or features", slides, actions(button("Add slides", () => openDialog("add")), button("Import features", () => openDialog("import")))),
+    section("1. Slides or features", slides, actions(button("Add slides", () => openDialog("add"), "owner"), button("Import features", () => openDialog("import"), "owner"))),
     section(
       "2. Labels",
       h("p.quiet", {}, "A CSV, TSV or Excel table with a row for each slide or patient."),
@@ -102,7 +104,7 @@ export function start() {
       "3. Model",
       actions(
         Object.assign(button("Train", first, "primary"), { id: "train" }),
-        button("Find patterns only", () => openDialog("discover")),
+        button("Find patterns only", () => openDialog("discover"), "owner"),
       ),
     ),
   );

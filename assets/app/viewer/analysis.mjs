@@ -28,7 +28,7 @@ async function followMap(mine, stage) {
     try {
       const { version, job } = await send(`${path}/watch`, { model, visible: zoomedRegion(stage) });
       mine.job = job;
-      const map = version !== shown && version && (await getArrays(`${path}/map`, { model }));
+      const map = !scene.slide.hidden && version !== shown && version && (await getArrays(`${path}/map`, { model }));
       if (following !== mine) return leave(mine);
       if (map) map.cells = cellsOf(map.xy, map.summary.side_px);
       change(map ? { job, map } : { job });
@@ -81,7 +81,7 @@ export function stopFollowing() {
 
 /** Does nothing while the slide, its details and the model stay the same. */
 export function follow(stage, slide, model) {
-  const key = [slide.id, slide.key, slide.is_he, slide.patient, model?.id].join();
+  const key = [slide.id, slide.key, slide.is_he, slide.patient, slide.hidden, model?.id].join();
   if (following?.key === key) return change({ slide, model });
   stopFollowing();
   const mine = (following = { key });
@@ -90,7 +90,7 @@ export function follow(stage, slide, model) {
   change({ slide, model, map: null, tissue: null, job: null, patient: null, problem: null, ...forgotten });
   if (!canAnalyse(slide, model)) return;
   followMap(mine, stage);
-  if (model.training) followPatient(mine);
+  if (model.training && !slide.hidden) followPatient(mine);
 }
 
 /** Asked for only when it is needed, so that it does not hold up the first tiles. */

@@ -73,7 +73,7 @@ function draw() {
   const { model, map, patient, job, slide } = scene;
   const training = model?.training;
   const call = map?.summary.call;
-  const shown = training && (map || job?.state === "running");
+  const shown = training && !slide.hidden && (map || job?.state === "running");
   const others = patient && { ...patient, job: patient.job && [patient.job.state, patient.job.error] };
   redraw(byId("call"), shown && [slide.id, slide.label, model.id, call, others], () => {
     if (!shown) return null;

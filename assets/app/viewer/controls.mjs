@@ -4,15 +4,15 @@ import { address } from "../api.mjs";
 import { button, byId, fill, h, openDialog, redraw } from "../dom.mjs";
 import { count, percent, stainOf } from "../format.mjs";
 import { go } from "../route.mjs";
-import { onStudy } from "../study.mjs";
+import { canEdit, onStudy } from "../study.mjs";
 import { orderedSlides } from "../worklist/order.mjs";
 import { activeName, isOffered, LAYERS } from "./layers.mjs";
 import { change, onScene, scene } from "./scene.mjs";
 
-const placeInList = () => orderedSlides().findIndex((slide) => slide.id === scene.slide.id);
+const placeInList = () => orderedSlides(scene.slide.id).findIndex((slide) => slide.id === scene.slide.id);
 
 export function stepSlide(by) {
-  const slide = orderedSlides()[placeInList() + by];
+  const slide = orderedSlides(scene.slide.id)[placeInList() + by];
   if (slide) go(address("viewer", { slide: slide.id }));
 }
 
@@ -20,7 +20,7 @@ export const chooseLayer = (layer) => isOffered(layer) && change({ layer, hidden
 
 function slideCard() {
   const { slide, tissue } = scene;
-  const [place, total] = [placeInList(), orderedSlides().length];
+  const [place, total] = [placeInList(), orderedSlides(scene.slide.id).length];
   const facts = [
     stainOf(slide),
     slide.mpp ? `${slide.mpp.toFixed(2)} µm/px` : slide.version && "pixel size unknown",
@@ -33,7 +33,7 @@ function slideCard() {
       "div.spread",
       {},
       h("h2", {}, place < 0 ? "Slide" : `Slide ${count(place + 1)} of ${count(total)}`),
-      button("Details", () => openDialog("details", { slide: slide.id }), "link"),
+      canEdit() && button("Details", () => openDialog("details", { slide: slide.id }), "link"),
     ),
     h("h1", {}, slide.name),
     slide.patient && h("div", {}, `Patient ${slide.patient}`),

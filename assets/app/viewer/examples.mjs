@@ -1,11 +1,10 @@
 // Example patches that lead to their place: typical of a prototype, or strongest in a heatmap.
 
-import { patchUrl } from "../api.mjs";
+import { PATCH_ON_SCREEN_PX, patchUrl } from "../api.mjs";
 import { byId, h, redraw, swatch } from "../dom.mjs";
 import { activeName } from "./layers.mjs";
 import { change, onScene, scene } from "./scene.mjs";
-
-const FLY_TO_PATCH_PX = 260;
+import { similarPatches } from "./similar.mjs";
 
 /** The `size` patches of highest `score`, which is NaN for those that do not qualify. */
 function best(score, size) {
@@ -32,7 +31,7 @@ function typical(index, size) {
 
 export function flyTo(stage, corner) {
   const { side } = scene.map.cells;
-  stage.setView({ x: corner.x + side / 2, y: corner.y + side / 2, scale: FLY_TO_PATCH_PX / side });
+  stage.setView({ x: corner.x + side / 2, y: corner.y + side / 2, scale: PATCH_ON_SCREEN_PX / side });
   change({ marked: corner });
 }
 
@@ -49,6 +48,7 @@ function gallery(stage, heading, corners) {
 
 function galleries(stage, layer, index) {
   const { model, map } = scene;
+  if (layer === "similarity") return similarPatches();
   if (layer === "attention") return gallery(stage, "Most attended", best((patch) => map.attention[patch], 8));
   if (layer === "prediction" || layer === "evidence") {
     return [[model.training.positive, 1], [model.training.negative, -1]].map(([name, sign]) => {
@@ -56,8 +56,11 @@ function galleries(stage, layer, index) {
       return gallery(stage, `Most in favour of ${name}`, best(strength, 4));
     });
   }
-  const { name, colour } = model.prototypes[index];
-  return gallery(stage, [swatch(colour), `${name} on this slide`], typical(index, 8));
+  const { name, colour, description, artefact } = model.prototypes[index];
+  return [
+    gallery(stage, [swatch(colour), `${name} on this slide`], typical(index, 8)),
+    (description || artefact) && h("p.quiet.small.description", {}, artefact && "Marked as artefact. ", description),
+  ];
 }
 
 export function startExamples(stage) {
@@ -66,10 +69,10 @@ export function startExamples(stage) {
     const { slide, model, map } = scene;
     if (!map?.cells || scene.layer === "tissue") return redraw(host, null, () => null);
     const { shares, analysed, complete } = map.summary;
-    const index = scene.selected ?? shares.indexOf(Math.max(...shares));
+    const index = scene.selected in shares ? scene.selected : shares.indexOf(Math.max(...shares));
     // While the map grows, the examples change only each time it has doubled.
     const age = complete || Math.floor(Math.log2(analysed));
-    const state = [slide.id, slide.key, model.id, model.prototypes, activeName(), index, age];
+    const state = [slide.id, slide.key, model.id, model.prototypes, activeName(), index, age, scene.layer === "similarity" && [scene.marked, scene.similar?.key]];
     redraw(host, state, () => galleries(stage, activeName(), index));
   });
   stage.addEventListener("pick", ({ detail: point }) => {

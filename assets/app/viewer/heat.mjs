@@ -83,6 +83,20 @@ export const HEAT = {
     heading: () => `Evidence: ${training().negative} ‹ › ${training().positive}`,
     note: () => `Log-odds; its mean is the slide's evidence. Scaled by the training cohort. ${madeBy()}`,
   },
+  similarity: {
+    title: "Similar to a patch",
+    key: "S",
+    colours: ramp("#ffffff00", "#d9f0a360", "#5ec962c0", "#12897f", "#083d66"),
+    offered: (model) => model,
+    ready: () => scene.map?.cells && scene.similar?.similarity,
+    source: () => scene.similar,
+    scale() {
+      const { similarity } = scene.similar;
+      return { value: (patch) => similarity[patch], place: (value) => Math.max(0, value) ** 2, label: (place) => `${+Math.sqrt(place).toFixed(2)}` };
+    },
+    heading: () => "Similarity to the outlined patch",
+    note: () => "1 is identical. It compares appearance, and says nothing of the call.",
+  },
 };
 
 /** patch -> its step in the layer's colours, or -1 where it is unscored or under the threshold. */
@@ -97,12 +111,15 @@ export function steps(heat) {
 
 /** A patch's raw values, a line for each. */
 export function heatLines(patch) {
-  if (!scene.map.evidence) return [];
+  const alike = scene.similar?.similarity ? [`Similarity ${scene.similar.similarity[patch].toFixed(2)}`] : [];
+  if (!scene.map.evidence) return alike;
+  if (Number.isNaN(scene.map.prediction[patch])) return ["An artefact, left out of the call", ...alike];
   const [evidence, attention] = ["evidence", "attention"].map((name) => scene.map[name] && HEAT[name].scale().value(patch));
   const raw = (name) => scene.map[name][patch].toPrecision(2).replace("-", "−");
   return [
     attention != null && `Attention ${times(attention)} (weight ${raw("attention")}), percentile ${percentile("attention", attention)}`,
     `Prediction ${probability(scene.map.prediction[patch])}`,
     `Evidence ${signed(evidence)} (adds ${raw("evidence")}), percentile ${percentile("evidence", evidence)}`,
+    ...alike,
   ].filter(Boolean);
 }

@@ -6,9 +6,13 @@ import { page } from "../route.mjs";
 import { chooseLayer, stepSlide } from "./controls.mjs";
 import { presets, rotateBy } from "./instruments.mjs";
 import { LAYERS } from "./layers.mjs";
+import { reviewKeys } from "./review.mjs";
 import { change, scene } from "./scene.mjs";
+import { viewKeys } from "./views.mjs";
 
 const ARROWS = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrowdown: [0, 1] };
+
+const WITHOUT_IMAGE = [..."yxu789mnbv?", "pagedown", "pageup"];
 
 function bindings(stage, showKeys) {
   const pan = (key, { shiftKey }) => stage.nudge(...ARROWS[key].map((d) => d * (shiftKey ? 0.8 : 0.15)));
@@ -24,6 +28,8 @@ function bindings(stage, showKeys) {
       return [key, `Overlay: ${title}`, [key.toLowerCase()], () => chooseLayer(name)];
     }),
     ...annotationKeys(stage),
+    ...reviewKeys(),
+    ...viewKeys(),
     ["Esc", "Show all prototypes", ["escape"], () => change({ isolated: null, marked: null })],
     ["N", "Next slide", ["n", "pagedown"], () => stepSlide(1)],
     ["B", "Previous slide", ["b", "pageup"], () => stepSlide(-1)],
@@ -44,16 +50,17 @@ export function startKeys(stage) {
   list.append(
     h("div.spread", {}, h("h2", {}, "Keys"), button("Close", () => list.close())),
     h("dl", {}, all.map(([label, meaning]) => [h("dt", {}, h("kbd", {}, label)), h("dd", {}, meaning)])),
-    h("p.quiet", {}, "Drag to pan. The wheel zooms at the cursor. Click a patch to see others like it."),
+    h("p.quiet", {}, "Drag to pan. The wheel zooms at the cursor. Click a patch to see others of its prototype."),
   );
   document.body.append(list);
   addEventListener("keydown", (event) => {
     const busy = isTyping(event) || document.querySelector(".modal, dialog[open]");
-    if (busy || page() !== "viewer" || !stage.slide) return;
+    if (busy || event.defaultPrevented || page() !== "viewer" || !scene.slide) return;
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const key = event.key.toLowerCase();
     const action = all.find(([, , keys]) => keys.includes(key))?.[3];
-    if (!action) return;
+    // A slide that has no image can still be reviewed and left.
+    if (!action || !(stage.slide || WITHOUT_IMAGE.includes(key))) return;
     event.preventDefault();
     action(key, event);
   });

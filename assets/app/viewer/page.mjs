@@ -16,10 +16,13 @@ import { startKeys } from "./keys.mjs";
 import { paintLayer, paintMark } from "./layers.mjs";
 import { startLegend } from "./legend.mjs";
 import { linkedSettings, linkedView, writeLink } from "./link.mjs";
+import { startReview } from "./review.mjs";
 import { startSaving } from "./saving.mjs";
 import { change, onScene, scene } from "./scene.mjs";
+import { startSimilar } from "./similar.mjs";
 import { Stage } from "./stage.mjs";
 import { startStatePanel } from "./state-panel.mjs";
+import { startViews } from "./views.mjs";
 
 const LINK_AFTER_MS = 150;
 const TISSUE_AFTER_MS = 1200;
@@ -99,6 +102,9 @@ export function start() {
   startColourBar();
   startAnnotations(stage);
   startSaving(stage);
+  startReview();
+  startSimilar();
+  startViews(stage);
 
   let timer;
   const noteLink = () => {

@@ -24,6 +24,8 @@ export const scene = {
   selected: null,
   /** The level-0 corner of the outlined patch. */
   marked: null,
+  /** Each patch's similarity to it, and matches from other patients. */
+  similar: null,
 };
 
 const listeners = [];

@@ -4,20 +4,22 @@ import { send } from "../api.mjs";
 import { button, byId, fill, h, openDialog, redraw } from "../dom.mjs";
 import { otherEncoder } from "../header.mjs";
 import { showJob, showStudyJobs } from "../jobs.mjs";
-import { canAnalyse, onStudy, refresh, study } from "../study.mjs";
+import { canAnalyse, canEdit, isOwner, onStudy, refresh, study } from "../study.mjs";
 import { chooseLayer } from "./controls.mjs";
 import { onScene, scene } from "./scene.mjs";
 
 const [studyJobs, nextStep, slideJob, notes] = [h("div"), h("div"), h("div"), h("div")];
 
+const details = () => openDialog("details", { slide: scene.slide.id });
+
 function obstacle() {
   const { slide, model } = scene;
-  const details = () => openDialog("details", { slide: slide.id });
   if (!slide.brightfield) return ["View only", "This is not a brightfield colour image."];
   if (!slide.is_he) {
     const text = `This slide is recorded as ${slide.stain}, and only H&E is analysed.`;
     return ["View only", text, "Change the stain", details];
   }
+  if (slide.hidden) return ["Blind mode", "The call, the label and the maps are hidden until you give your own reading, below."];
   if (canAnalyse(slide, model)) return null;
   if (model && (model.imported || !slide.version)) {
     const text = `${model.name} needs features from ${model.encoder}, which this slide lacks.`;
@@ -35,7 +37,7 @@ function obstacle() {
 
 function remedies(job) {
   if (job.error_kind === "NoTissue") return button("Show tissue", () => chooseLayer("tissue"));
-  if (job.error_kind !== "EncoderNotDownloaded") return null;
+  if (job.error_kind !== "EncoderNotDownloaded" || !isOwner()) return null;
   const download = () => send("api/download", { model: scene.model.reference }).then(() => refresh());
   return button("Download", download, "primary");
 }
@@ -46,7 +48,7 @@ function draw() {
   showStudyJobs(studyJobs, study.status.jobs, otherEncoder);
   const [title, text, action, onclick] = obstacle() ?? [];
   redraw(nextStep, [slide.id, title, text], () => {
-    const actions = action && h("div.actions", {}, button(action, onclick, "primary"));
+    const actions = action && (onclick === details ? canEdit() : isOwner()) && h("div.actions", {}, button(action, onclick, "primary"));
     return title && h("div.card", {}, h("h2", {}, title), h("p", {}, text), actions);
   });
   slideJob.hidden = !job || job.state === "done";

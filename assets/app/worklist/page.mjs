@@ -6,8 +6,9 @@ import { count, counted } from "../format.mjs";
 import { otherEncoder } from "../header.mjs";
 import { showStudyJobs } from "../jobs.mjs";
 import { page } from "../route.mjs";
-import { canAnalyse, onStudy, refresh, study } from "../study.mjs";
-import { choice, orderedSlides } from "./order.mjs";
+import { canAnalyse, canEdit, isOwner, onStudy, refresh, study } from "../study.mjs";
+import { drawFilters } from "./filters.mjs";
+import { choice, choose, orderedSlides } from "./order.mjs";
 import { createTable } from "./table.mjs";
 
 const [jobs, problems, empty] = [h("div"), h("div"), h("div.empty")];
@@ -19,13 +20,19 @@ function problemCard(title, messages, ...actions) {
   return messages.length > 0 && card();
 }
 
+function showAll() {
+  choose();
+  byId("worklist-search").firstChild.value = "";
+  show();
+}
+
 function emptyState() {
-  if (study.slides.length) return h("p", {}, `No slide matches “${choice.search}”.`);
+  if (study.slides.length) return [h("p", {}, "No slide matches."), button("Show all", showAll)];
   if (study.status.synthetic) return h("p", {}, "The first slides will be here in a moment.");
   return [
     h("h2", {}, "No slides yet"),
     h("p", {}, "Add a folder of whole-slide images: SVS, NDPI, MRXS, DICOM, TIFF and others."),
-    button("Add slides", () => openDialog("add"), "primary"),
+    isOwner() && button("Add slides", () => openDialog("add"), "primary"),
   ];
 }
 
@@ -37,10 +44,12 @@ export function show() {
   fill(byId("worklist-count"), part, counted(slides.length, "slide"));
   const waiting = status.slides_waiting > 0;
   const left = slides.filter((slide) => canAnalyse(slide, model) && !slide.summary).length;
-  byId("prepare").hidden = !model || !(left || waiting);
+  byId("prepare").hidden = !model || !canEdit() || !(left || waiting);
   const label = waiting ? "Stop analysing" : `Analyse ${left > 1 ? `all ${count(left)}` : "1"} ahead`;
   redraw(byId("prepare"), label, () => label);
-  byId("find-patterns").hidden = !slides.length;
+  byId("find-patterns").hidden = !slides.length || !isOwner();
+  byId("add-open").hidden = !isOwner();
+  drawFilters(show);
   byId("find-patterns").classList.toggle("primary", !model && !status.jobs.length);
   showStudyJobs(jobs, status.jobs, otherEncoder);
   redraw(problems, [refused, status.damaged_models], () => [
@@ -52,21 +61,21 @@ export function show() {
     problemCard("Models that cannot be opened", status.damaged_models),
   ]);
   [empty.hidden, table.table.hidden] = [matching > 0, matching === 0];
-  redraw(empty, [slides.length, choice.search], emptyState);
+  redraw(empty, slides.length, emptyState);
   table.draw();
 }
 
 export function start() {
-  table = createTable(byId("worklist"));
+  table = createTable(byId("worklist"), show);
   fill(byId("worklist"), table.table, empty);
   fill(byId("worklist-notices"), jobs, problems);
   const oninput = ({ target }) => {
-    choice.search = target.value;
+    choose({ search: target.value });
     byId("worklist").scrollTop = 0;
     show();
   };
   const placeholder = "Search by slide, patient or stain";
-  const search = { type: "search", placeholder, ariaLabel: placeholder, oninput };
+  const search = { type: "search", value: choice.search, placeholder, ariaLabel: placeholder, oninput };
   fill(byId("worklist-search"), h("input.form-control", search));
   byId("find-patterns").onclick = () => openDialog("discover");
   byId("prepare").onclick = async () => {

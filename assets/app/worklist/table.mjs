@@ -2,11 +2,11 @@
 
 import { address, thumbnailUrl } from "../api.mjs";
 import { button, h, openDialog, redraw } from "../dom.mjs";
-import { classOf, counted, percent, probability, stainOf } from "../format.mjs";
+import { capitalised, classOf, counted, percent, probability, stainOf } from "../format.mjs";
 import { isOpen, progressBar } from "../jobs.mjs";
 import { go } from "../route.mjs";
-import { canAnalyse, study } from "../study.mjs";
-import { choice, orderedSlides } from "./order.mjs";
+import { canAnalyse, canEdit, study } from "../study.mjs";
+import { choice, choose, orderedSlides } from "./order.mjs";
 
 const ROW_PX = 68;
 const SPARE_ROWS = 6;
@@ -14,7 +14,7 @@ const SPARE_ROWS = 6;
 const details = (slide) => openDialog("details", { slide: slide.id });
 
 function mix({ summary }) {
-  if (!summary || !study.model) return null;
+  if (!summary?.shares || !study.model) return null;
   const parts = study.model.prototypes.map(({ name, colour }, index) => {
     const share = summary.shares[index];
     const style = { flexGrow: share, background: colour };
@@ -29,7 +29,7 @@ function state(slide) {
   const flag = warnings.length > 0 && h("span.tag.warning", { title: warnings.join("\n") }, "Check");
   if (!slide.is_he) return h("span.quiet", {}, "View only");
   if (summary) return [counted(summary.patches, "patch", "patches"), " ", flag];
-  if (slide.version && !slide.mpp) return button("Enter pixel size", () => details(slide), "attention");
+  if (slide.version && !slide.mpp && canEdit()) return button("Enter pixel size", () => details(slide), "attention");
   if (study.model && !canAnalyse(slide, study.model)) return h("span.quiet", {}, "Lacks these features");
   if (job?.state === "running") return progressBar(job.done, job.total);
   if (job?.state === "failed") {
@@ -40,7 +40,13 @@ function state(slide) {
   return [h("span.quiet", {}, job && isOpen(job) && job.wanted ? "Waiting" : paused), " ", flag];
 }
 
+function review({ verdict, verdicts = [] }) {
+  const others = verdicts.length > 0 && h("div.quiet.small", { title: "Other reviewers" }, verdicts.join(", "));
+  return [verdict && h(`span.${verdict}`, {}, capitalised(verdict)), others];
+}
+
 function call(slide) {
+  if (slide.hidden) return h("span.quiet", {}, "Hidden: read it first");
   if (!slide.call || !study.model?.training) return null;
   const words = ({ positive, probability: value }) => {
     if (positive == null) return h("span.tag.warning", { title: "Unlike the training data" }, "No call");
@@ -60,8 +66,9 @@ const COLUMNS = [
   { title: "Prototype mix", cell: mix },
   { title: "Call", sort: "call", cell: call, when: trained },
   { title: "Label", sort: "label", cell: (slide) => slide.label, when: trained },
+  { title: "Review", sort: "review", cell: review, when: () => study.model },
   { title: "Analysis", sort: "patches", cell: state },
-  { title: "Details", cell: (slide) => button("Edit", () => details(slide), "subtle") },
+  { title: "Details", when: canEdit, cell: (slide) => button("Edit", () => details(slide), "subtle") },
 ];
 
 function newRow(slide) {
@@ -74,7 +81,7 @@ function newRow(slide) {
   return h("tr", { onclick }, h("td", {}, link), COLUMNS.slice(1).map(() => h("td")));
 }
 
-export function createTable(host) {
+export function createTable(host, onSort) {
   const head = h("tr");
   const body = h("tbody");
   const [above, below] = [h("tr.spacer", { ariaHidden: true }), h("tr.spacer", { ariaHidden: true })];
@@ -84,8 +91,8 @@ export function createTable(host) {
   function sortButton(sort, properties, content) {
     const onclick = () => {
       const descending = choice.sort === sort ? !choice.descending : typeof sort === "number";
-      Object.assign(choice, { sort, descending });
-      draw();
+      choose({ sort, descending });
+      onSort();
     };
     const arrow = choice.sort === sort && (choice.descending ? "↓" : "↑");
     return h("button", { onclick, ...properties }, content, arrow);
@@ -96,7 +103,7 @@ export function createTable(host) {
     const keys = (cell === mix ? (study.model?.prototypes ?? []) : []).map(({ name, colour }, i) =>
       sortButton(i, { className: "swatch", title: `Sort by ${name}`, style: { background: colour } }),
     );
-    return h(cell === mix ? "th.by-mix" : "th", {}, title, keys);
+    return h(cell === mix ? "th.by-mix" : "th", { hidden: when && !when() }, title, keys);
   }
 
   function draw() {
