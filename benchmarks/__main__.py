@@ -37,6 +37,7 @@ def main() -> int:
             for row in importlib.import_module(f"benchmarks.{name}").measure(bench):
                 table.add_row(name, row.what, row.measured, row.target, VERDICTS[row.met])
                 rows.append(row)
+                print(f"  {row.what}: {row.measured}", file=sys.stderr)
             table.add_section()
     console = Console(width=None if sys.stdout.isatty() else 140, highlight=False)
     console.print(f"{platform.system()} {platform.machine()}, {psutil.cpu_count()} cores")

@@ -21,9 +21,9 @@ def measure(bench: Bench) -> Iterator[Row]:
     for _ in range(ROUNDS):
         with bench.serve(study) as server, new_page() as page:
             show_worklist(page, server)
+            wait_for_idle_worker(server)
             opened = open_first_slide(page)
             times.append(max(opened.all_tiles, opened.first_cells))
-            wait_for_idle_worker(server)
     yield under("Click to every tile in view and the whole map", np.median(times), 1, "s")
     jobs = len(study.database.run("SELECT id FROM jobs"))
     written = len(_feature_files(study) - before)
