@@ -13,6 +13,10 @@ class MissingScale(MorphoscopeError):
     """A slide's pixel size is needed and unknown."""
 
 
+class NoImage(MorphoscopeError):
+    """A slide is known only by its imported features."""
+
+
 class NoTissue(MorphoscopeError):
     """A slide has no patch to analyse."""
 
@@ -23,3 +27,7 @@ class EncoderError(MorphoscopeError):
 
 class EncoderNotDownloaded(EncoderError):
     """An encoder is missing, and nobody has asked for its download."""
+
+
+class CohortError(MorphoscopeError):
+    """These patients and labels cannot be trained on or evaluated."""

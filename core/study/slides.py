@@ -1,5 +1,6 @@
 """The slides of a study, and what people have said about each."""
 
+import itertools
 import json
 import re
 import sqlite3
@@ -8,8 +9,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from core.errors import MissingScale, MorphoscopeError
+from core.errors import MissingScale, MorphoscopeError, NoImage
 from core.files import digest
+from core.recipe import Recipe
 from core.slides.info import SlideInfo, check_mpp
 from core.study.database import Database
 from core.study.stains import HE, tidy_stain
@@ -21,23 +23,53 @@ MAX_TEXT = 200
 class Slide:
     id: str
     name: str
-    info: SlideInfo
+    image: SlideInfo | None
+    """None for a slide that is known only by its imported features."""
     typed_mpp: float | None
     patient: str | None
     stain: str | None
+    imported: str | None = None
+    """Changes whenever features that were imported for this slide do."""
+
+    @property
+    def info(self) -> SlideInfo:
+        if self.image is None:
+            raise NoImage(
+                f"{self.name} has imported features but no image. Add its slide file, under the "
+                "same name, to see it and its maps."
+            )
+        return self.image
 
     @property
     def mpp(self) -> float | None:
-        return self.typed_mpp or self.info.mpp
+        return self.typed_mpp or (self.image.mpp if self.image else None)
+
+    @property
+    def brightfield(self) -> bool:
+        return self.image is None or self.image.brightfield
+
+    @property
+    def owner(self) -> str:
+        """Is shared by a patient's slides. A slide with no patient stands alone."""
+        return f"patient:{self.patient}" if self.patient else f"slide:{self.id}"
 
     @property
     def is_he(self) -> bool:
-        return self.stain in (None, HE) and self.info.brightfield
+        return self.stain in (None, HE) and self.brightfield
 
     @property
     def key(self) -> str:
-        """Changes whenever results computed from this slide would."""
-        return digest(self.info.fingerprint, self.mpp)
+        """Changes whenever what is computed from this slide's pixels would."""
+        return digest(self.image.fingerprint if self.image else self.id, self.mpp)
+
+    @property
+    def result_key(self) -> str:
+        """Changes whenever a model's results on this slide would."""
+        return digest(self.key, self.imported)
+
+    def can_give(self, recipe: Recipe) -> bool:
+        """Whether such features may be stored, or can be computed."""
+        return self.is_he and bool(self.imported if recipe.imported else self.image and self.mpp)
 
     def require_mpp(self) -> float:
         if self.mpp is None:
@@ -48,7 +80,7 @@ class Slide:
         return self.mpp
 
     def require_he(self) -> None:
-        if not self.info.brightfield:
+        if not self.brightfield:
             raise MorphoscopeError(
                 f"{self.name} is not a brightfield colour image. It can be viewed, not analysed."
             )
@@ -62,8 +94,8 @@ class Slide:
         return {
             "id": self.id,
             "name": self.name,
-            "width": self.info.width,
-            "height": self.info.height,
+            "width": self.image and self.image.width,
+            "height": self.image and self.image.height,
             "mpp": self.mpp,
             "mpp_origin": "typed" if self.typed_mpp else "file" if self.mpp else None,
             "patient": self.patient,
@@ -83,8 +115,9 @@ def _parse_info(text: str) -> SlideInfo:
 
 
 def _slide(row: sqlite3.Row) -> Slide:
-    info = _parse_info(row["info"])
-    return Slide(row["id"], row["name"], info, row["typed_mpp"], row["patient"], row["stain"])
+    image = row["info"] and _parse_info(row["info"])
+    typed = (row["typed_mpp"], row["patient"], row["stain"])
+    return Slide(row["id"], row["name"], image, *typed, row["imported"])
 
 
 class Slides:
@@ -98,6 +131,11 @@ class Slides:
     def get(self, slide_id: str) -> Slide | None:
         rows = self._database.run("SELECT * FROM slides WHERE id = ?", slide_id)
         return _slide(rows[0]) if rows else None
+
+    def with_siblings(self, slide: Slide) -> list[Slide]:
+        """It, and then the other slides of its patient."""
+        query = "SELECT * FROM slides WHERE patient = ? AND id != ? ORDER BY name"
+        return [slide, *map(_slide, self._database.run(query, slide.patient, slide.id))]
 
     def find(self, name_or_id: str) -> Slide:
         rows = self._database.run(
@@ -120,13 +158,15 @@ class Slides:
         return _slide(rows[0]) if rows else None
 
     def record(self, info: SlideInfo, stamp: str) -> Slide:
-        """Adds a slide. One that was moved, or replaced in place, keeps its id."""
+        """Adds a slide. One that was moved, replaced in place or had no image keeps its id."""
         run = self._database.run
         with self._database.transaction():
             twins = run("SELECT id, path FROM slides WHERE fingerprint = ?", info.fingerprint)
-            known = run("SELECT id FROM slides WHERE path = ?", info.path) or [
-                twin for twin in twins if not Path(twin["path"]).exists()
-            ]
+            known = (
+                run("SELECT id FROM slides WHERE path = ?", info.path)
+                or [twin for twin in twins if not Path(twin["path"]).exists()]
+                or run("SELECT id FROM slides WHERE name = ? AND path IS NULL", info.name)
+            )
             slide_id = known[0]["id"] if known else digest(info.fingerprint, info.name, len(twins))
             slide_id = slide_id[:12]
             run("DELETE FROM refused WHERE path = ?", info.path)
@@ -136,13 +176,23 @@ class Slides:
                    ON CONFLICT (id) DO UPDATE SET
                        name = excluded.name, path = excluded.path, stamp = excluded.stamp,
                        -- A pixel size typed for other pixels says nothing about these.
-                       typed_mpp = iif(fingerprint = excluded.fingerprint, typed_mpp, NULL),
+                       typed_mpp = iif(fingerprint != excluded.fingerprint, NULL, typed_mpp),
                        fingerprint = excluded.fingerprint, info = excluded.info
                    RETURNING *""",
                 *(slide_id, info.name, info.path, stamp, info.fingerprint),
                 json.dumps(info.to_json()),
             )
         return _slide(rows[0])
+
+    def record_imageless(self, name: str) -> Slide:
+        # The id is taken if a slide of this name got an image, and was then renamed.
+        ids = (digest(name, attempt)[:12] for attempt in itertools.count())
+        slide_id = next(candidate for candidate in ids if not self.get(candidate))
+        query = "INSERT INTO slides (id, name) VALUES (?, ?) RETURNING *"
+        return _slide(self._database.run(query, slide_id, name)[0])
+
+    def note_import(self, slide_id: str, content_digest: str) -> None:
+        self._database.run("UPDATE slides SET imported = ? WHERE id = ?", content_digest, slide_id)
 
     def describe(
         self,
