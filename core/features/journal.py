@@ -22,13 +22,18 @@ class FinishedElsewhere(Exception):
     """Another job has published the feature file, and the journal is gone."""
 
 
+def _keys(xy: np.ndarray) -> np.ndarray:
+    return (xy[:, 0].astype(np.int64) << 32) + xy[:, 1]
+
+
 class Journal:
     def __init__(self, feature_path: Path, xy: np.ndarray) -> None:
         self._feature_path = feature_path
         self._path = feature_path.with_suffix(".journal")
         self._lock = FileLock(feature_path.parent / "locks" / feature_path.stem)
         self._xy = xy
-        self._index_of = {(x, y): index for index, (x, y) in enumerate(xy.tolist())}
+        self._by_key = np.argsort(_keys(xy))
+        self._sorted_keys = _keys(xy)[self._by_key]
         self._offsets = np.full(len(xy), -1)
         self._dimensions = 0
         self._end = 0
@@ -85,9 +90,9 @@ class Journal:
                 body = file.read(min(size, rows * (16 + 4 * dimensions)))
                 if rows == 0 or zlib.crc32(body) != checksum:
                     return
-                corners = np.frombuffer(body, "<i8", 2 * rows).reshape(rows, 2).tolist()
-                for row, (x, y) in enumerate(corners):
-                    if (x, y) in self._index_of:
-                        start = self._end + _HEADER.size + 16 * rows + 4 * dimensions * row
-                        self._offsets[self._index_of[x, y]] = start
+                keys = _keys(np.frombuffer(body, "<i8", 2 * rows).reshape(rows, 2))
+                places = np.searchsorted(self._sorted_keys, keys) % len(self._xy)
+                known = np.flatnonzero(self._sorted_keys[places] == keys)
+                first = self._end + _HEADER.size + 16 * rows
+                self._offsets[self._by_key[places[known]]] = first + 4 * dimensions * known
                 self._dimensions, self._end = dimensions, file.tell()

@@ -19,13 +19,12 @@ from core.features.store import (
     write_features,
 )
 from core.geometry import side_px
-from core.patches.grid import tissue_patches
-from core.patches.order import even_order, next_batch
+from core.patches.order import next_batch
 from core.patches.prepare import Prepared, prepare_patches
 from core.pipeline.engine import Engine
 from core.progress import QUIET, Progress
 from core.recipe import Recipe
-from core.results.tissue import tissue_mask
+from core.results.tissue import ordered_patches, tissue_mask
 from core.study.slides import Slide
 
 ENCODING = "Analysing patches"
@@ -59,11 +58,11 @@ def plan(engine: Engine, slide: Slide, recipe: Recipe, progress: Progress = QUIE
         )
     progress.update("Finding tissue")
     mask = tissue_mask(engine.study, engine.decoders, slide, recipe.tissue)
-    xy = tissue_patches(mask.labels(), mask.raster, side_px=side, settings=recipe.tissue)
+    xy = engine.decoders.call(ordered_patches, mask, side, recipe.tissue)
     if len(xy) == 0:
         remedy = " ".join(mask.warnings) or "Check its Tissue layer and its pixel size."
         raise NoTissue(f"No tissue was found on {slide.name}. {remedy}")
-    return Layout(xy[even_order(xy, side)], side, xy[:0], mask.warnings, np.zeros(len(xy), bool))
+    return Layout(xy, side, xy[:0], mask.warnings, np.zeros(len(xy), bool))
 
 
 def extract(

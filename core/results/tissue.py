@@ -9,6 +9,8 @@ from PIL import Image, PngImagePlugin
 
 from core.files import digest, publishing, require_format
 from core.geometry import Raster
+from core.patches.grid import tissue_patches
+from core.patches.order import even_order
 from core.patches.tissue import GLASS, PEN, TISSUE, detect_tissue, overview_downsample
 from core.recipe import TissueSettings
 from core.slides.decoders import Decoders
@@ -43,6 +45,12 @@ def tissue_mask(
         facts = json.loads(image.info["morphoscope"])
     require_format(path, found=facts["format"], known=FORMAT)
     return TissueMask(path, Raster(**facts["raster"]), facts["area_mm2"], tuple(facts["warnings"]))
+
+
+def ordered_patches(mask: TissueMask, side_px: int, settings: TissueSettings) -> np.ndarray:
+    """Corners in even order. It runs in a decoder, so that the worker never holds a mask."""
+    xy = tissue_patches(mask.labels(), mask.raster, side_px=side_px, settings=settings)
+    return xy[even_order(xy, side_px)] if len(xy) else xy
 
 
 def _detect(info: SlideInfo, mpp: float, settings: TissueSettings, path: Path) -> None:

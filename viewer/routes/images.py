@@ -26,8 +26,9 @@ async def tile(request: Request) -> Response:
     slide, display, given = slide_of(request), context_of(request).display, request.path_params
     address = (slide.info, given["level"], given["column"], given["row"])
     try:
-        # In a thread even when it is stored, since the slide may be on a slow network drive.
-        content = await asyncio.get_running_loop().run_in_executor(None, display.tile, *address)
+        content = display.quick_tile(*address) or await asyncio.get_running_loop().run_in_executor(
+            None, display.tile, *address
+        )
     except IndexError as error:
         raise HTTPException(404, "This slide has no such tile.") from error
     return _cached(request, slide, content)
