@@ -69,7 +69,7 @@ def test_majority_agrees_with_counting_pixels():
 
 def test_cohort_is_seeded_and_can_be_sent_to_another_process():
     assert pickle.loads(pickle.dumps(cohort(3))) == cohort(3) != cohort(4)
-    assert len({case.name for case in cohort()}) == len({case.patient for case in cohort()}) == 24
+    assert len({case.name for case in cohort()}) == len({case.patient for case in cohort()}) == 16
 
 
 @pytest.mark.parametrize("seed", range(5))

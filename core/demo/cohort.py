@@ -16,7 +16,7 @@ from core.demo.svs import write_svs
 from core.demo.tissue import draw_tissue
 
 TISSUE_TYPES = tuple(tissue.name.lower().replace("_", " ") for tissue in Tissue)
-PATIENTS = 24
+PATIENTS = 16
 MPP = 0.5
 
 _HOSTS = (Tissue.STROMA, Tissue.LYMPHOID, Tissue.NECROSIS, Tissue.FAT)
@@ -38,7 +38,7 @@ def cohort(seed: int = 0) -> list[Case]:
     half = PATIENTS // 2
     # The two groups overlap a little, so that no classifier can be perfect.
     positives = [(True, share) for share in np.linspace(0.24, 0.62, half - 1)]
-    negatives = [(False, share) for share in [0.18, 0.3] + [0.0] * (half - 2)]
+    negatives = [(False, share) for share in [0.3] + [0.0] * (half - 1)]
     # Dealing the hosts out in turn keeps each as common in one group as in the other.
     biopsies = [
         (positive, _shares(rng, float(pleomorphic), _HOSTS[index % len(_HOSTS)]))

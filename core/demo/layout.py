@@ -63,7 +63,7 @@ def resection(rng: Generator) -> Layout:
 
 
 def biopsy(rng: Generator, shares: Sequence[tuple[Tissue, float]]) -> Layout:
-    """One bent piece of about 100 patches, with the types in order from end to end."""
+    """One bent piece of about 85 patches, with the types in order from end to end."""
     x, y = _bent_grid(rng, (24 * PATCH, 24 * PATCH), sway=0.5)
     x, y = x - 12, y - 12
     angle = rng.uniform(-0.6, 0.6) + np.pi * rng.integers(2)
@@ -71,7 +71,7 @@ def biopsy(rng: Generator, shares: Sequence[tuple[Tissue, float]]) -> Layout:
     across = y * np.cos(angle) - x * np.sin(angle) + rng.uniform(-0.05, 0.05) * lengthwise**2
     taper = np.exp(rng.uniform(-0.05, 0.05) * lengthwise)
     reach = np.abs(lengthwise) ** 2.4 + np.abs(across * taper * rng.uniform(1.3, 2.6)) ** 2.4
-    area = rng.uniform(97, 107) * PATCH**2
+    area = rng.uniform(80, 88) * PATCH**2
     inside = reach < np.quantile(reach, area / reach.size)
 
     # The first type bulges into the next, as a growing tumour does.

@@ -62,9 +62,9 @@ def _stroma(canvas: Canvas, region: Region) -> None:
 
 def _necrosis(canvas: Canvas, region: Region) -> None:
     canvas.flood(region, (5, 38, 4))
-    canvas.stamp(sprites.ghost, canvas.points(region * (0.85 + 0.2 * canvas.noise(60)), 13))
+    canvas.stamp(sprites.ghost, canvas.points(region * (0.7 + 0.5 * canvas.noise(70)), 13))
     rim = 1 - blurred(region, 4)
-    dust = 0.36 + 0.16 * canvas.noise(220, octaves=2) + rim
+    dust = 0.05 + 0.2 * canvas.noise(60, octaves=2) + 0.5 * rim
     canvas.stamp(sprites.debris, canvas.points(region * dust, 13))
     canvas.stamp(sprites.red_cell, canvas.points(region * 0.12 * canvas.noise(110), 16))
 

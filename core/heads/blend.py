@@ -11,7 +11,7 @@ from core.heads.settings import HeadChoice
 
 MIN_SLOPE = 0.02
 """Per SD of a logit. A head that validates badly is silenced, never turned upside down."""
-CLEARLY = 1.0
+CLEARLY = 0.5
 """Standard errors by which other heads must beat the linear one: validation sets are small."""
 
 

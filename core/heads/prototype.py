@@ -7,22 +7,32 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from core.heads.loop import Schedule, Task, centre_and_scale, train_members
+from core.heads.loop import Schedule, Task, train_members
 from core.heads.settings import Loss, TrainingSettings
 from core.prototypes.summary import SummaryAccumulator
 
 STAGE = "Training the prototype head"
+OWN_PART = 0.3
+"""How fast a prototype's own weights move, against the shared ones."""
+VARIANCE_PART = 0.3
+"""The size of the standardised variances, against the means, which are less noisy."""
 
 
 @dataclass(frozen=True, slots=True)
 class Design:
     width: int
     dropout: float
+    pooled: bool
+    """The networks share most of their weights, and each term is weighed by its share."""
     schedule: Schedule
 
 
-DEFAULT = Design(32, 0.5, Schedule(12, 32, 1e-3, 0.01, Loss.cross_entropy, True, min_steps=120))
-PAPER = Design(128, 0.1, Schedule(200, 32, 1e-4, 1e-5, Loss.cross_entropy, False, patience=30))
+DEFAULT = Design(
+    32, 0.25, True, Schedule(12, 32, 5e-3, 0.01, Loss.cross_entropy, True, min_steps=120)
+)
+PAPER = Design(
+    128, 0.1, False, Schedule(200, 32, 1e-4, 1e-5, Loss.cross_entropy, False, patience=30)
+)
 
 
 def summarise(latents: Tensor, centres: Tensor, *, weight: float = 1) -> Tensor:
@@ -34,26 +44,34 @@ def summarise(latents: Tensor, centres: Tensor, *, weight: float = 1) -> Tensor:
     return torch.cat([summary.pi[:, None], summary.mu, summary.sigma], dim=1).float()
 
 
-def _terms(summaries: Tensor, embed: Tensor, bias: Tensor, classify: Tensor, drop: float) -> Tensor:
-    hidden = (torch.einsum("bki,khi->bkh", summaries, embed) + bias).relu()
-    return (nn.functional.dropout(hidden, drop) * classify).sum(2)
+def _terms(inputs: Tensor, embed: Tensor, bias: Tensor, classify: Tensor, dropout: float) -> Tensor:
+    hidden = (torch.einsum("bki,khi->bkh", inputs, embed) + bias).relu()
+    return (nn.functional.dropout(hidden, dropout) * classify).sum(2)
 
 
 class PrototypeNetwork(nn.Module):
     def __init__(self, prototypes: int, inputs: int, design: Design) -> None:
         super().__init__()
+        self.design = design
 
-        def uniform(fan_in: int, *shape: int) -> nn.Parameter:
-            return nn.Parameter((2 * torch.rand(prototypes, *shape) - 1) / fan_in**0.5)
+        def uniform(bound: float, count: int, *shape: int) -> nn.Parameter:
+            return nn.Parameter((2 * torch.rand(count, *shape) - 1) * bound)
 
-        self.embed = uniform(inputs, design.width, inputs)
-        self.embed_bias = uniform(inputs, design.width)
-        self.classify = uniform(prototypes * design.width, design.width)
-        self.dropout = design.dropout
+        width, own = design.width, not design.pooled
+        self.embed = uniform(own * inputs**-0.5, prototypes, width, inputs)
+        self.embed_bias = uniform(inputs**-0.5, prototypes, width)
+        self.classify = uniform(own * (prototypes * width) ** -0.5, prototypes, width)
+        self.shared_embed = uniform(inputs**-0.5, 1, width, inputs)
+        self.shared_classify = uniform(width**-0.5, 1, width)
 
-    def forward(self, summaries: Tensor) -> Tensor:
-        layers = (self.embed, self.embed_bias, self.classify)
-        return _terms(summaries, *layers, self.dropout * self.training).sum(1)
+    def layers(self) -> tuple[Tensor, Tensor, Tensor]:
+        if not self.design.pooled:
+            return self.embed, self.embed_bias, self.classify
+        embed = self.shared_embed + OWN_PART * self.embed
+        return embed, self.embed_bias, self.shared_classify + OWN_PART * self.classify
+
+    def forward(self, inputs: Tensor, gates: Tensor) -> Tensor:
+        return (gates * _terms(inputs, *self.layers(), self.design.dropout * self.training)).sum(1)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -63,12 +81,14 @@ class PrototypeHead:
     embed: Tensor
     embed_bias: Tensor
     classify: Tensor
+    gate_power: Tensor
+    """1 if each term is multiplied by its prototype's share, else 0."""
 
     def terms(self, summaries: Tensor) -> Tensor:
         """(bags, K, 1 + 2 latent) -> (bags, K), which sum to each bag's logit."""
-        return _terms(
-            summaries.to(self.embed.device), self.embed, self.embed_bias, self.classify, 0
-        )
+        summaries = summaries.to(self.embed.device)
+        gates = summaries[..., 0] ** self.gate_power
+        return gates * _terms(summaries, self.embed, self.embed_bias, self.classify, 0)
 
 
 def fit_prototype(
@@ -76,18 +96,31 @@ def fit_prototype(
 ) -> tuple[PrototypeHead, np.ndarray]:
     design = PAPER if settings.paper else DEFAULT
     summaries = summaries.to(task.device)
-    centre, scale = centre_and_scale(summaries, raw=settings.paper)
+    power = summaries.new_tensor(float(design.pooled))
+    gates = summaries[..., 0] ** power
+    centre, scale = torch.zeros_like(summaries[0]), torch.ones_like(summaries[0, 0])
+    if design.pooled:
+        centre, scale = _shared_units(summaries)
     standard = (summaries - centre) / scale
     schedule = replace(design.schedule, loss=settings.loss or design.schedule.loss)
-    trained, held_out = train_members(
+    members, held_out = train_members(
         lambda _: PrototypeNetwork(len(centre), centre.shape[1], design),
-        lambda chosen, _: (standard[chosen],),
+        lambda chosen, _: (standard[chosen], gates[chosen]),
         task,
         schedule,
         stage=STAGE,
     )
-    members = cast(list[PrototypeNetwork], trained)
-    embed = torch.cat([member.embed.detach() for member in members], dim=1) / scale[:, None]
-    bias = torch.cat([member.embed_bias.detach() for member in members], dim=1)
-    classify = torch.cat([member.classify.detach() for member in members], dim=1) / len(members)
-    return PrototypeHead(embed, bias - (embed * centre[:, None]).sum(2), classify), held_out
+    layers = zip(*(cast(PrototypeNetwork, member).layers() for member in members), strict=True)
+    embed, bias, classify = (torch.cat(parts, dim=1).detach() for parts in layers)
+    bias = bias - (embed / scale * centre[:, None]).sum(2)
+    return PrototypeHead(embed / scale, bias, classify / len(members), power), held_out
+
+
+def _shared_units(summaries: Tensor) -> tuple[Tensor, Tensor]:
+    """One centre and scale for all prototypes, by share: a rare one's mean is mostly noise."""
+    weights = summaries[..., :1] / len(summaries)
+    centre = (weights * summaries).sum((0, 1))
+    scale = (weights * (summaries - centre).square()).sum((0, 1)).sqrt().clamp_min(1e-3)
+    variances = slice(1 + len(centre) // 2, None)
+    scale[variances] /= VARIANCE_PART
+    return centre.expand_as(summaries[0]), scale
