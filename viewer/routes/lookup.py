@@ -1,6 +1,8 @@
 """Turning the parts of a request into checked values."""
 
+import re
 from typing import Any
+from urllib.parse import quote
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -41,3 +43,11 @@ def box_of(text: str) -> Box:
 
 def fresh_json(content: Any) -> Response:
     return JSONResponse(content, headers={"cache-control": "no-store"})
+
+
+def download(content: bytes, name: str, media_type: str) -> Response:
+    """A file to save under `name`, which may be anybody's text."""
+    name = re.sub(r'[\x00-\x1f\x7f"*/:<>?\\|]', "_", name)[-150:].lstrip(". ")
+    disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+    headers = {"content-disposition": disposition, "cache-control": "no-store"}
+    return Response(content, headers=headers, media_type=media_type)
