@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from cli import analysis, importing, labels, results, serving, slides, training
+from cli import analysis, backup, importing, labels, results, serving, slides, training, users
 from cli.output import complain
 from core.errors import MorphoscopeError
 
@@ -30,8 +30,10 @@ for command in (
     training.train,
     results.predict,
     results.export,
+    backup.backup,
 ):
     app.command()(command)
+app.add_typer(users.commands, name="users")
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ import httpx
 import psutil
 
 APP = Path(__file__).parents[1] / "app.py"
-TOKEN = "test-token"
+TOKEN = "a-token-for-tests-only"
 BEARER = {"authorization": f"Bearer {TOKEN}"}
 
 

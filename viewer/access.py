@@ -1,28 +1,30 @@
-"""The one check in front of every route, Dash's included."""
+"""The one check in front of every route, Dash's included: where from, and who."""
 
 import hashlib
 import secrets
-from urllib.parse import urlencode
+from urllib.parse import unquote, urlencode
 
-from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.applications import Starlette
+from starlette.requests import Request, cookie_parser
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.types import Message, Receive, Scope, Send
 
-from core.study.people import OWNER
-from viewer.listening import LOOPBACK
+from core.study.people import GUEST, OWNER, Person
+from viewer.context import Context
+from viewer.sign_in_page import locked_page
+from viewer.site import Site
 
-_LOCKED = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Morphoscope</title>
-<body style="font:16px system-ui;background:#14171c;color:#e8eaee;margin:20vh auto;max-width:34em">
-<h1>Morphoscope is locked</h1>
-<p>Open the link that it printed when it started. The link ends in <code>?token=…</code>,
-and is new at each start.</p></body></html>"""
+SIGN_IN = "/sign-in"
+"""The only path that needs no credentials."""
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, *, token: str, script_hashes: list[str]) -> None:
-        self._app = app
+    def __init__(self, app: Starlette, *, token: str, script_hashes: list[str]) -> None:
+        self.app = app
+        self._context: Context = app.state.context
+        self._site: Site = app.state.site
         self._token = token.encode()
-        self._session = hashlib.sha256(b"session " + self._token).hexdigest()
+        self._token_cookie = hashlib.sha256(b"session " + self._token).hexdigest()
         policy = (
             f"default-src 'self'; script-src 'self' {' '.join(script_hashes)}; "
             "style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
@@ -38,6 +40,9 @@ class Guard:
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # A proxy may pass the prefix on, or take it off.
+        if scope["path"].startswith(self._site.prefix):
+            scope["path"] = scope["path"][len(self._site.prefix) - 1 :]
         extra = self._headers + ([] if scope["path"].startswith("/tiles/") else self._page_headers)
 
         async def send_with_headers(message: Message) -> None:
@@ -45,50 +50,68 @@ class Guard:
                 message["headers"] = [*message["headers"], *extra]
             await send(message)
 
-        scope["person"] = OWNER
-        await (self._refusal(Request(scope)) or self._app)(scope, receive, send_with_headers)
+        await (self._refusal(Request(scope)) or self.app)(scope, receive, send_with_headers)
 
     def _refusal(self, request: Request) -> Response | None:
-        headers = dict(request.headers.items())
-        host = headers.get("host", "").lower()
-        name, _, port = (
-            host.rpartition(":") if host.rfind(":") > host.rfind("]") else (host, "", "")
-        )
-        # A name that somebody else controls can be pointed at this machine.
-        if name.strip("[]") not in LOOPBACK or not (port or "0").isdecimal():
-            return _error(400, "This server answers to localhost only.")
+        """Where there is none, it notes the person in the request's scope."""
+        headers, scope, site = dict(request.headers.items()), request.scope, self._site
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        if not site.answers_to(host):
+            return _error(400, "This server does not answer to that name. See --public-url.")
         opening_page = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
         foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and not opening_page
-        if foreign or headers.get("origin", f"//{host}").partition("//")[2].lower() != host:
+        if foreign or not (origin is None or site.is_own_origin(origin.lower(), host)):
             return _error(403, "Requests from other sites are refused.")
-        # Cookies ignore ports, so two servers on one machine each need their own.
-        cookie = f"morphoscope_{port}"
-        if b"token=" in request.scope["query_string"] and request.method == "GET":
-            return self._trade_token(request, cookie)
+        if scope["path"] + "/" == site.prefix:
+            return RedirectResponse(f"{site.prefix}?{scope['query_string'].decode('latin-1')}", 303)
+        if scope["path"] == SIGN_IN:
+            return None
+        if b"token=" in scope["query_string"] and "token" in request.query_params:
+            return self._trade_token(request, host)
+        if (person := self._person(headers, host)) is None:
+            return self._locked(request)
+        if self._context.presenting:
+            person = GUEST
+        # Another tab may have signed in as somebody else, who did not write this page's drafts.
+        elif (expected := headers.get("x-signed-in-as")) and unquote(expected) != person.name:
+            return self._locked(request)
+        scope["person"] = person
+        return None
+
+    def _person(self, headers: dict[str, str], host: str) -> Person | None:
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and secrets.compare_digest(bearer.encode(), self._token):
-            return None
-        if secrets.compare_digest(request.cookies.get(cookie, "").encode(), self._session.encode()):
-            return None
-        return _locked(request)
+            return OWNER
+        secret = cookie_parser(headers.get("cookie", "")).get(self._site.cookie_name(host), "")
+        if secrets.compare_digest(secret.encode(), self._token_cookie.encode()):
+            return OWNER
+        return self._context.study.users.signed_in(secret)
 
-    def _trade_token(self, request: Request, cookie: str) -> Response:
+    def _trade_token(self, request: Request, host: str) -> Response:
         """Takes the token out of the address, and so out of the links that people share."""
-        if not secrets.compare_digest(request.query_params.get("token", "").encode(), self._token):
-            return _locked(request)
-        rest = urlencode(
-            [pair for pair in request.query_params.multi_items() if pair[0] != "token"]
-        )
-        page = "./" + request.scope["path"].rpartition("/")[2]
-        response = RedirectResponse(f"{page}?{rest}" if rest else page, 303)
-        response.set_cookie(cookie, self._session, httponly=True, samesite="lax")
+        given = request.query_params["token"].encode()
+        if request.method != "GET" or not secrets.compare_digest(given, self._token):
+            return self._locked(request)
+        response = RedirectResponse("./" + _page_of(request), 303)
+        self._site.set_cookie(response, self._site.cookie_name(host), self._token_cookie)
         return response
 
+    def _locked(self, request: Request) -> Response:
+        accounts = self._context.study.users.exist()
+        if request.method != "GET" or "text/html" not in request.headers.get("accept", ""):
+            link = "Open the link that Morphoscope printed, or send its token as a bearer."
+            return _error(401, "You are not signed in." if accounts else link)
+        if not accounts:
+            return locked_page()
+        back = urlencode({"next": _page_of(request)})
+        return RedirectResponse(f"{self._site.prefix}{SIGN_IN[1:]}?{back}", 303)
 
-def _locked(request: Request) -> Response:
-    if "text/html" in request.headers.get("accept", ""):
-        return HTMLResponse(_LOCKED, 401)
-    return _error(401, "Open the link that Morphoscope printed, or send its token as a bearer.")
+
+def _page_of(request: Request) -> str:
+    """The address's last part, without any token."""
+    rest = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
+    page = request.scope["path"].rpartition("/")[2]
+    return f"{page}?{rest}" if rest else page
 
 
 def _error(status: int, message: str) -> Response:

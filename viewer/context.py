@@ -35,6 +35,9 @@ class Context:
 
 
 @contextmanager
-def open_context(study: Study, models: Models, decoders: Decoders) -> Iterator[Context]:
+def open_context(
+    study: Study, models: Models, decoders: Decoders, *, presenting: bool = False
+) -> Iterator[Context]:
+    study = study.under_pseudonyms() if presenting else study
     with closing(Display(decoders, user_cache_path("morphoscope") / "tiles")) as display:
-        yield Context(study, models, decoders, display)
+        yield Context(study, models, decoders, display, presenting)

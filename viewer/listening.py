@@ -7,18 +7,28 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from core.errors import MorphoscopeError
+from core.study.users import Users
+from viewer.site import Site
 
 DEFAULT_PORTS = range(8050, 8100)
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
+MIN_SHARED_TOKEN = 16
+
+
+def require_safe(site: Site, users: Users, token: str) -> None:
+    if site.is_shared and not users.exist():
+        raise MorphoscopeError(
+            f"Serving at {site.origin or site.host} would open the study to the network, and it "
+            "has no accounts. Add one with `morphoscope users add NAME`, or stay on 127.0.0.1."
+        )
+    if site.is_shared and len(token) < MIN_SHARED_TOKEN:
+        raise MorphoscopeError(
+            "MORPHOSCOPE_TOKEN is short enough to guess over a network. Unset it, or give it "
+            f"{MIN_SHARED_TOKEN} or more random characters."
+        )
 
 
 def listen(host: str, port: int | None) -> socket.socket:
     """Connections queue from here on, so the link works as soon as it is printed."""
-    if host not in LOOPBACK:
-        raise MorphoscopeError(
-            f"Listening on {host} would expose the slides to the network. Use 127.0.0.1, and an "
-            "SSH tunnel to reach it from another machine."
-        )
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     for candidate in DEFAULT_PORTS if port is None else [port]:
         try:
@@ -26,13 +36,18 @@ def listen(host: str, port: int | None) -> socket.socket:
         except OSError as error:
             reason = error.strerror
     raise MorphoscopeError(
-        f"Port {candidate} cannot be used: {reason}. Choose another with --port."
+        f"Port {candidate} of {host} cannot be used: {reason}. Choose another --port or --host."
     )
 
 
-def link(listener: socket.socket, page: str, token: str) -> str:
+def link(listener: socket.socket, site: Site, page: str, token: str) -> str:
+    return f"{site.origin or own_origin(listener)}{site.prefix}{page}?token={quote(token, '')}"
+
+
+def own_origin(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}/{page}?token={quote(token, '')}"
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def run(app: ASGIApp, listener: socket.socket) -> None:

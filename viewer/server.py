@@ -11,11 +11,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
 
 from core.errors import MorphoscopeError
 from viewer.access import Guard
+from viewer.attempts import Attempts
 from viewer.context import Context
+from viewer.discretion import told
 from viewer.pages import frame
 from viewer.routes import (
     accounts,
@@ -32,6 +33,8 @@ from viewer.routes import (
     views,
     worklist,
 )
+from viewer.routes.guarded import person_of
+from viewer.site import Site
 
 ASSETS = Path(__file__).parents[1] / "assets"
 MAX_REQUEST_BYTES = 2**20
@@ -62,8 +65,9 @@ class _Assets(StaticFiles):
         return response
 
 
-def create_app(context: Context, token: str) -> ASGIApp:
-    dash = _create_dash(context)
+def create_app(context: Context, token: str, site: Site | None = None) -> Guard:
+    site = site or Site()
+    dash = _create_dash(context, site)
     app = Starlette(
         routes=[
             *(route for subject in _SUBJECTS for route in subject.ROUTES),
@@ -76,11 +80,12 @@ def create_app(context: Context, token: str) -> ASGIApp:
         exception_handlers={MorphoscopeError: _explain, HTTPException: _explain},
         max_body_size=MAX_REQUEST_BYTES,
     )
-    app.state.context = context
+    app.state.context, app.state.site, app.state.dash = context, site, dash
+    app.state.attempts = Attempts()
     return Guard(app, token=token, script_hashes=list(dash.csp_hashes()))
 
 
-def _create_dash(context: Context) -> Dash:
+def _create_dash(context: Context, site: Site) -> Dash:
     dash = Dash(
         __name__,
         server=Flask(__name__, static_folder=None),  # type: ignore[arg-type]
@@ -89,7 +94,8 @@ def _create_dash(context: Context) -> Dash:
         assets_folder=str(ASSETS),
         include_assets_files=False,
         index_string=frame.index_page(ASSETS),
-        url_base_pathname="/",
+        routes_pathname_prefix="/",
+        requests_pathname_prefix=site.prefix,
         enable_mcp=False,
     )
     frame.register(dash, context)
@@ -103,4 +109,5 @@ def _missing(request: Request) -> Response:
 def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code)
-    return JSONResponse({"error": str(error)}, 422, {"cache-control": "no-store"})
+    message = told(person_of(request), str(error), type(error).__name__)
+    return JSONResponse({"error": message}, 422, {"cache-control": "no-store"})

@@ -12,10 +12,16 @@ export function address(path, query = {}) {
   return given.length ? `${path}?${new URLSearchParams(given)}` : path;
 }
 
-export async function request(path, query, options) {
-  const response = await fetch(address(path, query), options).catch(() => {
+/** The server answers as `name` or not at all, so a draft is never saved under another's name. */
+export const session = { name: null, ended: false };
+
+export async function request(path, query, options = {}) {
+  const who = session.name && { "x-signed-in-as": encodeURIComponent(session.name) };
+  const headers = { ...options.headers, ...who };
+  const response = await fetch(address(path, query), { ...options, headers }).catch(() => {
     throw new ApiError("Morphoscope is not answering. Start it again, and open its new link.", 0);
   });
+  session.ended = response.status === 401;
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
   throw new ApiError(error ?? "The server met an error. Its terminal has more.", response.status);

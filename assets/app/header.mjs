@@ -1,5 +1,6 @@
-// The top bar: the model, what is running, and a lost connection.
+// The top bar: the model, what is running, who is signed in, and a lost connection.
 
+import { drawAccount, signInAgain } from "./account.mjs";
 import { byId, fill, h, openDialog, redraw, button } from "./dom.mjs";
 import { count, counted, duration } from "./format.mjs";
 import { chooseModel, onStudy, study } from "./study.mjs";
@@ -32,7 +33,9 @@ function draw() {
   if (document.activeElement !== byId("model")) byId("model").value = model?.reference ?? "";
   const doing = activity(status);
   redraw(byId("activity"), doing, () => doing && [h("span.pulse"), doing]);
-  redraw(byId("notices"), trouble, () => trouble && h("div.notice", {}, trouble));
+  drawAccount(status);
+  const again = signInAgain(status);
+  redraw(byId("notices"), [Boolean(again) || trouble], () => again || (trouble && h("div.notice", {}, trouble)));
 }
 
 export function startHeader() {

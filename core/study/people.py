@@ -20,3 +20,6 @@ class Person:
 
 OWNER = Person("Owner", Role.owner)
 """Whoever holds the token link, or runs a command."""
+
+GUEST = Person("Guest", Role.viewer)
+"""Everybody, while a study is being presented."""

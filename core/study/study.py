@@ -1,5 +1,6 @@
 """A study: one folder that holds the database and everything computed from its slides."""
 
+import copy
 import json
 import sqlite3
 from dataclasses import asdict
@@ -11,7 +12,9 @@ from core.recipe import Recipe
 from core.study.database import Database
 from core.study.jobs import Jobs
 from core.study.labels import Labels
+from core.study.pseudonyms import PseudonymousSlides
 from core.study.slides import Slides
+from core.study.users import Users
 
 DATABASE = "study.sqlite"
 
@@ -30,6 +33,12 @@ class Study:
         self.slides = Slides(self.database)
         self.jobs = Jobs(self.database)
         self.labels = Labels(self.database)
+        self.users = Users(self.database)
+
+    def under_pseudonyms(self) -> "Study":
+        disguised = copy.copy(self)
+        disguised.slides = PseudonymousSlides(self.database)
+        return disguised
 
     def setting(self, name: str) -> Any:
         rows = self.database.run("SELECT value FROM settings WHERE name = ?", name)

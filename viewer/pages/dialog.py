@@ -12,6 +12,7 @@ from dash import ClientsideFunction, Dash, Input, ctx, dcc, html, set_props
 
 from core.errors import MorphoscopeError
 from core.study.people import Person
+from viewer.discretion import told
 
 
 def dialog(name: str, title: str, body: list[Any], action: str, *, size: str = "") -> html.Div:
@@ -62,7 +63,8 @@ def submits(dash: Dash, name: str) -> Callable[[Callable[..., dict]], Callable[.
             try:
                 outcome = work(*values[len(ctx.inputs_list) :])
             except MorphoscopeError as error:
-                set_props(f"{name}-error", {"children": str(error)})
+                message = told(asking(), str(error), type(error).__name__)
+                set_props(f"{name}-error", {"children": message})
                 return
             set_props(f"{name}-dialog", {"is_open": False})
             set_props(f"{name}-done", {"data": {"dialog": name, "at": time.time(), **outcome}})

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from dash import ClientsideFunction, Dash, Input, dcc, html
 
+from core.study.people import Role
 from viewer.context import Context
 from viewer.pages import (
     add_slides,
@@ -21,6 +22,7 @@ from viewer.pages import (
     train,
     viewer,
 )
+from viewer.pages.roles import guard_callbacks, open_to
 
 PAGES = {
     "slides": ("Slides", "./", slides),
@@ -29,6 +31,12 @@ PAGES = {
     "models": ("Models", "models", models),
 }
 DIALOGS = (add_slides, first_map, import_features, slide_details, train)
+_ROLES = {
+    slide_details: Role.editor,
+    train: Role.editor,
+    models: Role.viewer,
+    prototypes: Role.viewer,
+}
 
 _INDEX = """<!doctype html>
 <html lang="en" data-bs-theme="dark">
@@ -79,7 +87,9 @@ def register(dash: Dash, context: Context) -> None:
     )
     dash.clientside_callback(ClientsideFunction("morphoscope", "start"), Input("mounted", "data"))
     for part in (*DIALOGS, models, prototypes):
-        part.register(dash, context)
+        with open_to(dash, _ROLES.get(part, Role.owner)):
+            part.register(dash, context)
+    guard_callbacks(dash)
 
 
 def _header() -> html.Header:
@@ -89,9 +99,11 @@ def _header() -> html.Header:
             html.A([html.Img(src="assets/icon.svg", alt=""), "Morphoscope"], href="./", id="brand"),
             html.Nav(links),
             html.Div(id="activity"),
+            html.Span("Presenting", id="presenting", className="tag", hidden=True),
             html.Span("Synthetic slides", id="synthetic", className="tag warning", hidden=True),
             html.Label(["Model", html.Select(id="model")], id="model-choice", hidden=True),
             html.Span("Research use only, not for diagnosis", className="quiet"),
+            html.Div(id="account", hidden=True),
         ],
         id="top",
     )

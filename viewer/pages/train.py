@@ -9,10 +9,13 @@ from dash import Dash, Input, Output, State, html
 from core.errors import MorphoscopeError
 from core.evaluation.cohort import Question, gather, require_enough
 from core.heads.settings import Loss, Preset, TrainingSettings
+from core.recipe import Recipe
 from core.results.models import check_name
 from core.study.jobs import Request
+from core.study.people import Role
+from core.study.study import Study
 from viewer.context import Context
-from viewer.pages.dialog import dialog, field, open_dialog, submits
+from viewer.pages.dialog import asking, dialog, field, open_dialog, submits
 from viewer.pages.encoders import encoder_choices, usual_encoder
 from viewer.routes.labels import MAX_CLASSES
 
@@ -25,7 +28,7 @@ _HEADS = {
 _LOSSES = {"": "Each head's own", **{loss.value: loss.value.capitalize() for loss in Loss}}
 _PRESETS = {Preset.default.value: "Recommended", Preset.paper.value: "As published"}
 _POSITIVE = re.compile(r"(?i)pos.*|amplified|mut.*|malignant|tumou?r|high|yes|true|1|\+")
-_ENCODER, _MODEL = "encoder:", "model:"
+_ENCODER, _HELD, _MODEL = "encoder:", "held:", "model:"
 _FIELDS = (
     "target",
     "positive",
@@ -96,15 +99,12 @@ def register(dash: Dash, context: Context) -> None:
             + model.reference: f"Keep the prototypes of {model.reference} ({model.recipe.title})"
             for model in models.all()[0]
         }
-        for name, (title, summary, size, _, _) in encoder_choices(study).items():
-            starts[_ENCODER + name] = (
-                f"Find new ones, with {f'{title} ({size})' if size else summary}"
-            )
-        kept = f"{_MODEL}{request.get('model')}"
+        starts |= {value: f"Find new ones, with {title}" for value, title in _fresh(study).items()}
+        usual = (f"{_MODEL}{request.get('model')}", _ENCODER + usual_encoder(study), *starts)
         return (
             *(_options({name: name for name in targets}), request.get("target")),
             *(_options({"": "Each patient", **groups}), ""),
-            *(_options(starts), kept if kept in starts else _ENCODER + usual_encoder(study)),
+            *(_options(starts), next((one for one in usual if one in starts), None)),
         )
 
     @dash.callback(
@@ -138,15 +138,52 @@ def register(dash: Dash, context: Context) -> None:
         question = Question(*classes, given["group"] or None, bool(given["per-slide"]))
         require_enough(gather(study, question))
         settings = TrainingSettings(given["head"], given["preset"], given["loss"] or None)
-        keeping = given["start"].startswith(_MODEL)
-        source = given["start"].removeprefix(_MODEL if keeping else _ENCODER)
         arguments = {
             "models": str(models.folder),
             "name": check_name((given["name"] or "").strip()),
             "question": asdict(question),
             "settings": asdict(settings),
-            "keep": str(models.find(source).folder) if keeping else None,
-            "encoder": None if keeping else source,
+            **_source(context, given["start"] or ""),
         }
         study.jobs.start_afresh(Request("train", arguments))
         return {}
+
+
+def _fresh(study: Study) -> dict[str, str]:
+    """What new prototypes can be found with. An encoder's name may be a path on the server."""
+    if asking().role < Role.owner:
+        return {_HELD + recipe.key: recipe.title for recipe in study.recipes()}
+    return {
+        _ENCODER + name: f"{title} ({size})" if size else summary
+        for name, (title, summary, size, _, _) in encoder_choices(study).items()
+    }
+
+
+def _source(context: Context, start: str) -> dict[str, object]:
+    """Only the owner can name an encoder, or start a training that may download one."""
+    owner = asking().role == Role.owner
+    held = {_HELD + recipe.key: recipe for recipe in context.study.recipes()}
+    if start.startswith(_MODEL):
+        model = context.models.find(start.removeprefix(_MODEL))
+        if not owner:
+            _require_at_hand(model.recipe, model.recipe.revision)
+        return {"keep": str(model.folder), "encoder": None, "download": owner}
+    if start in held:
+        _require_at_hand(held[start], None)
+        return {"keep": None, "encoder": held[start].encoder, "download": False}
+    if owner and start.startswith(_ENCODER):
+        return {"keep": None, "encoder": start.removeprefix(_ENCODER), "download": True}
+    raise MorphoscopeError(
+        "Choose a model's prototypes, or features that the study holds. "
+        "Only the owner can bring in another encoder."
+    )
+
+
+def _require_at_hand(recipe: Recipe, revision: str | None) -> None:
+    from core.encoders.weights import is_downloaded
+
+    if not (recipe.imported or is_downloaded(recipe.encoder, revision)):
+        raise MorphoscopeError(
+            f"The encoder of these features ({recipe.title}) is not on this machine. "
+            "Ask the owner to fetch it, or choose other features."
+        )

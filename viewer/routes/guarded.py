@@ -8,10 +8,11 @@ from pydantic import BaseModel, ValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from core.study.people import Person, Role
+from viewer.discretion import refusal, with_errors_told
 
 Fields = TypeVar("Fields", bound=BaseModel)
 
@@ -33,11 +34,16 @@ class Guarded(Route):
         waits = iscoroutinefunction(endpoint)
 
         async def checked(request: Request) -> Response:
-            if person_of(request).role < role:
-                raise HTTPException(403, f"Only an {role.name} may do that.")
+            person = person_of(request)
+            if person.role < role:
+                raise HTTPException(403, refusal(person, role))
             if request.method != "GET":
                 request.state.body = await request.body()
-            return await (endpoint(request) if waits else run_in_threadpool(endpoint, request))
+            response = await (endpoint(request) if waits else run_in_threadpool(endpoint, request))
+            if isinstance(response, JSONResponse):
+                response.body = with_errors_told(person, bytes(response.body))
+                response.headers["content-length"] = str(len(response.body))
+            return response
 
         super().__init__(
             path, checked, methods=list(methods or ["GET"]), max_body_size=max_body_size

@@ -1,6 +1,7 @@
 """The study's state, and starting and stopping work."""
 
 from dataclasses import asdict
+from pathlib import PurePath
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -14,6 +15,7 @@ from core.study import jobs as queue
 from core.study.people import Role
 from core.study.reviews import is_blind
 from core.study.study import Study
+from viewer.discretion import refusal
 from viewer.routes.guarded import Guarded, person_of
 from viewer.routes.lookup import context_of, fresh_json, model_of
 
@@ -31,7 +33,7 @@ def _model_json(study: Study, model: Model) -> dict[str, object]:
         "reference": model.reference,
         "name": model.name,
         "revision": model.revision,
-        "encoder": spec.title if spec else model.recipe.encoder,
+        "encoder": spec.title if spec else PurePath(model.recipe.encoder).name,
         "patch_um": model.recipe.patch_um,
         "synthetic": model.card.get("synthetic", False),
         "imported": model.recipe.imported,
@@ -51,7 +53,8 @@ def status(request: Request) -> Response:
             "models": [_model_json(study, model) for model in models],
             "me": {"name": person.name, "role": person.role.name, "blind": is_blind(study, person)},
             "presenting": context.presenting,
-            "damaged_models": damaged,
+            "accounts": study.users.exist(),
+            "damaged_models": damaged if person.role == Role.owner else [],
             "study_model": study.setting("model"),
             "synthetic": bool(study.setting("synthetic")),
             "jobs": [job.to_json() for job in study.jobs.of_study()],
@@ -62,13 +65,28 @@ def status(request: Request) -> Response:
     )
 
 
+def _job_id(request: Request) -> int:
+    if request.path_params["job"] >= 2**63:
+        raise HTTPException(404, "There is no such job.")
+    return request.path_params["job"]
+
+
+def leave(request: Request) -> Response:
+    context_of(request).study.jobs.leave(_job_id(request))
+    return fresh_json({})
+
+
 def steer(request: Request) -> Response:
-    jobs = context_of(request).study.jobs
-    actions = {act.__name__: act for act in (jobs.cancel, jobs.resume, jobs.leave, jobs.dismiss)}
+    jobs, job_id, person = context_of(request).study.jobs, _job_id(request), person_of(request)
+    actions = {act.__name__: act for act in (jobs.cancel, jobs.resume, jobs.dismiss)}
     action = actions.get(request.path_params["action"])
-    if action is None or request.path_params["job"] >= 2**63:
+    if action is None:
         raise HTTPException(404, "A job can be told to cancel, resume, leave or dismiss.")
-    action(request.path_params["job"])
+    # The study's jobs download encoders and read server folders, unless they say otherwise.
+    owners = [job.id for job in jobs.of_study() if job.request.arguments.get("download", True)]
+    if action == jobs.resume and job_id in owners and person.role < Role.owner:
+        raise HTTPException(403, refusal(person, Role.owner))
+    action(job_id)
     return fresh_json({})
 
 
@@ -89,7 +107,8 @@ def download(request: Request) -> Response:
 
 ROUTES = [
     Guarded("/api/status", status, Role.viewer),
-    Guarded("/api/jobs/{job:int}/{action}", steer, Role.viewer, "POST"),
+    Guarded("/api/jobs/{job:int}/leave", leave, Role.viewer, "POST"),
+    Guarded("/api/jobs/{job:int}/{action}", steer, Role.editor, "POST"),
     Guarded("/api/preparation", preparation, Role.editor, "POST", "DELETE"),
     Guarded("/api/download", download, Role.owner, "POST"),
 ]
