@@ -1,15 +1,20 @@
 """Commands that apply a model, and write its results."""
 
+import csv
+import io
 from collections import Counter
+from collections.abc import Iterable
+from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from cli import options
 from cli.batch import chosen_slides, for_each, working
-from cli.output import finish, say, show
+from cli.output import TerminalProgress, finish, say, show
+from core.files import publishing
 from core.progress import Progress
 from core.study.slides import Slide
 from core.study.study import Study
@@ -23,6 +28,18 @@ _CALL_FIELDS = ("probability", "logit", "baseline", "threshold", "unfamiliar")
 
 class Format(StrEnum):
     csv = "csv"
+    geojson = "geojson"
+    report = "report"
+    results = "results"
+
+
+_EXTENSIONS = {
+    ".csv": Format.csv,
+    ".geojson": Format.geojson,
+    ".json": Format.geojson,
+    ".html": Format.report,
+    ".htm": Format.report,
+}
 
 
 def predict(
@@ -35,29 +52,38 @@ def predict(
     """Apply a model: each slide's call, and each prototype's share and evidence."""
     from core.pipeline.analyse import analyse
     from core.results.models import Models
+    from core.results.naming import named_prototypes
+    from core.results.palette import prototype_name
 
     model = Models(models_folder).find(name)
     study, failures = Study(study_folder), list[str]()
+    titles = [prototype.name for prototype in named_prototypes(study, model)]
     slides = chosen_slides(study, names, failures)
     with working(study) as (engine, progress):
 
         def one(slide: Slide) -> dict[str, Any]:
-            return _row(
-                study, model, slide, analyse(engine, slide, model, progress=progress).summary
-            )
+            summary = analyse(engine, slide, model, progress=progress).summary
+            return _row(study, model, slide, summary, titles)
 
         rows = for_each(slides, one, progress, failures)
-        _add_patient_calls(engine, model, rows, progress)
+        pooled = _patient_calls(engine, model, (row["patient"] for row in rows), progress)
+    for row in rows:
+        if call := pooled.get(row["patient"]):
+            row["patient_call"] = {**_call_fields(model, call), "slides": call["slides"]}
     for warning, count in Counter(warning for row in rows for warning in row["warnings"]).items():
         first = next(row["name"] for row in rows if warning in row["warnings"])
         say(f"{first}{f' and {count - 1:,} more' if count > 1 else ''}: {warning}")
     calls = ["Probability", "Call", "Patient's call", "Trained on"] if model.training else []
-    shares = [f"P{index + 1}" for index in range(len(model.shares))]
+    shares = [
+        f"P{i + 1}" if title == prototype_name(i) else title for i, title in enumerate(titles)
+    ]
     show(rows, as_json, ["Name", "Patches", *calls, *shares], map(_cells, rows))
     finish(failures)
 
 
-def _row(study: Study, model: "Model", slide: Slide, summary: dict[str, Any]) -> dict[str, Any]:
+def _row(
+    study: Study, model: "Model", slide: Slide, summary: dict[str, Any], titles: list[str]
+) -> dict[str, Any]:
     from core.results.patients import training_record
 
     call = summary["call"] or {}
@@ -70,8 +96,8 @@ def _row(study: Study, model: "Model", slide: Slide, summary: dict[str, Any]) ->
         "patches": summary["patches"],
         **_call_fields(model, call),
         "prototypes": [
-            {"share": share, "evidence": part}
-            for share, part in zip(summary["shares"], evidence, strict=True)
+            {"name": title, "share": share, "evidence": part}
+            for title, share, part in zip(titles, summary["shares"], evidence, strict=True)
         ],
         "patient_call": None,
         "in_training": record is not None,
@@ -87,20 +113,20 @@ def _call_fields(model: "Model", call: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _add_patient_calls(
-    engine: "Engine", model: "Model", rows: list[dict[str, Any]], progress: Progress
-) -> None:
+def _patient_calls(
+    engine: "Engine", model: "Model", patients: Iterable[str | None], progress: Progress
+) -> dict[str, dict[str, Any]]:
     """Where that needs no slide encoded that was not asked for."""
     from core.features.store import find_features
     from core.pipeline.analyse import analyse_patient
     from core.results.patients import pooled_patients
 
-    patients = pooled_patients(model, engine.study.slides.all())
-    for row in rows:
-        slides = patients.get(row["patient"], [])
-        if slides and all(find_features(engine.study, slide, model.recipe) for slide in slides):
-            call = analyse_patient(engine, slides, model, progress=progress)
-            row["patient_call"] = {**_call_fields(model, call), "slides": call["slides"]}
+    study, wanted = engine.study, set(patients)
+    return {
+        patient: analyse_patient(engine, slides, model, progress=progress)
+        for patient, slides in pooled_patients(model, study.slides.all()).items()
+        if patient in wanted and all(find_features(study, one, model.recipe) for one in slides)
+    }
 
 
 def _cells(row: dict[str, Any]) -> list[object]:
@@ -116,21 +142,96 @@ def _cells(row: dict[str, Any]) -> list[object]:
 
 def export(
     name: options.ModelName,
-    slide_name: Annotated[str, Argument(metavar="SLIDE", help="A slide's name or id.")],
     output: Annotated[Path, Option("--output", "-o", dir_okay=False, help="The file to write.")],
-    kind: Annotated[Format, Option("--format", help="csv has a row per patch.")] = Format.csv,
+    slide_name: Annotated[
+        str | None, Argument(metavar="SLIDE", help="A slide's name or id; none for results.")
+    ] = None,
+    kind: Annotated[
+        Format | None,
+        Option(
+            "--format",
+            help="csv has a row per patch, geojson is for QuPath, report is a printable page, and "
+            "results has a row per slide and reviewer. Default: by the file's extension.",
+        ),
+    ] = None,
     study_folder: options.StudyFolder = options.STUDY,
     models_folder: options.ModelsFolder = options.MODELS,
     as_json: options.AsJson = False,
 ) -> None:
-    """Write a model's results on one slide to a file."""
-    from core.pipeline.analyse import analyse
-    from core.results.export import write_patch_table
+    """Write a model's results on one slide, or on the whole study, to a file."""
     from core.results.models import Models
 
-    model, study = Models(models_folder).find(name), Study(study_folder)
-    slide = study.slides.find(slide_name)
+    kind = _chosen_format(kind, output, slide_name)
+    model, study, failures = Models(models_folder).find(name), Study(study_folder), list[str]()
+    slide = study.slides.find(slide_name) if slide_name else None
     with working(study) as (engine, progress):
-        slide_map = analyse(engine, slide, model, progress=progress)
-    written = {"path": str(output), "format": kind, "rows": write_patch_table(slide_map, output)}
+        if slide:
+            content = _slide_file(engine, model, slide, kind, progress)
+        else:
+            content = _study_file(engine, model, progress, failures)
+    with publishing(output) as draft:
+        draft.write_bytes(content)
+    rows = None
+    if kind in (Format.csv, Format.results):
+        rows = sum(1 for _ in csv.reader(io.StringIO(content.decode(), newline=""))) - 1
+    written = {"path": str(output), "format": kind, "rows": rows}
     show(written, as_json, ["File", "Format", "Rows"], [list(written.values())])
+    finish(failures)
+
+
+def _chosen_format(given: Format | None, output: Path, slide_name: str | None) -> Format:
+    kind = given or _EXTENSIONS.get(output.suffix.lower())
+    if kind is None:
+        raise BadParameter(f"End {output.name} in .csv, .geojson or .html, or give --format.")
+    if kind == Format.csv and not (given or slide_name):
+        return Format.results
+    if kind == Format.results and slide_name:
+        raise BadParameter("The results format covers the whole study. Leave out SLIDE.")
+    if kind != Format.results and not slide_name:
+        raise BadParameter(f"The {kind} format is of one slide. Name it after MODEL.")
+    return kind
+
+
+def _slide_file(
+    engine: "Engine", model: "Model", slide: Slide, kind: Format, progress: Progress
+) -> bytes:
+    from core.pipeline.analyse import analyse
+
+    slide_map = analyse(engine, slide, model, progress=progress)
+    if kind == Format.csv:
+        from core.results.export import patch_table
+
+        return patch_table(slide_map)
+    if kind == Format.geojson:
+        from core.results.geojson import slide_geojson
+
+        return slide_geojson(engine.study, slide, model, slide_map)
+    from platformdirs import user_cache_path
+
+    from core.results.report import case_report
+    from core.slides.display import Display
+
+    _patient_calls(engine, model, [slide.patient], progress)
+    with closing(Display(engine.decoders, user_cache_path("morphoscope") / "tiles")) as display:
+        return case_report(engine.study, display, model, slide, slide_map)
+
+
+def _study_file(
+    engine: "Engine", model: "Model", progress: TerminalProgress, failures: list[str]
+) -> bytes:
+    from core.pipeline.analyse import analyse
+    from core.results.cohort_table import cohort_table
+    from core.results.maps import finished_summaries
+
+    study = engine.study
+    slides, finished = chosen_slides(study, None, failures), finished_summaries(study, model)
+    missing = [slide for slide in slides if slide.result_key not in finished]
+
+    def one(slide: Slide) -> dict[str, Any]:
+        return analyse(engine, slide, model, progress=progress).summary
+
+    for_each(missing, one, progress, failures)
+    finished = finished_summaries(study, model)
+    patients = (slide.patient for slide in slides if slide.result_key in finished)
+    _patient_calls(engine, model, patients, progress)
+    return cohort_table(study, model)
