@@ -21,12 +21,13 @@ export function autosave(key, save, onState) {
         await save(sent.value);
       } catch (error) {
         // A refusal will not pass by itself, but a lost connection or sign-in may.
-        if (![403, 404, 413, 422].includes(error.status)) timer = setTimeout(flush, RETRY_MS);
+        if (![403, 404, 413, 422].includes(error.status)) flushIn(RETRY_MS);
         return onState(`Not saved; the draft is kept. ${error.message}`, true);
       }
       if (pending === sent) pending = null;
+      // Another tab may have left a draft of its own there since.
+      if (localStorage.getItem(stored) === sent.text) localStorage.removeItem(stored);
     }
-    localStorage.removeItem(stored);
     saving.delete(flush);
     onState("Saved", false);
   }
@@ -37,18 +38,22 @@ export function autosave(key, save, onState) {
     return running;
   }
 
+  function flushIn(milliseconds) {
+    clearTimeout(timer);
+    timer = setTimeout(flush, milliseconds);
+  }
+
   return {
     flush,
     /** What was typed and never saved, or null. Show it, and pass it to `change`. */
     draft: () => JSON.parse(localStorage.getItem(stored)),
     busy: () => pending !== null,
     change(value) {
-      pending = { value };
+      pending = { value, text: JSON.stringify(value) };
       saving.add(flush);
       onState("Saving…", false);
-      clearTimeout(timer);
-      timer = setTimeout(flush, AFTER_MS);
-      localStorage.setItem(stored, JSON.stringify(value));
+      flushIn(AFTER_MS);
+      localStorage.setItem(stored, pending.text);
     },
   };
 }

@@ -1,6 +1,8 @@
-"""A prototype's colour and default name, which depend on its number alone."""
+"""A prototype's default colour and name, which depend on its number alone."""
 
 import colorsys
+
+COLOUR_PATTERN = r"^#[0-9a-fA-F]{6}$"
 
 # Okabe and Ito's colours for colour-blind readers, then some of Paul Tol's.
 _COLOURS = (
