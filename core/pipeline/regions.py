@@ -1,9 +1,10 @@
 """The patches that count for a slide: its tissue, less and plus what people have drawn."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import astuple, dataclass
 
 import numpy as np
+import shapely
 
 from core.errors import MorphoscopeError, NoTissue
 from core.features.bags import Bag, only
@@ -36,46 +37,78 @@ def patches_in_use(
     listener: Listener | None = None,
 ) -> InUse:
     """Encodes what is missing. Drawing a region never has the rest encoded again."""
-    adding = slide.regions is not None and not drawn(slide, "add").is_empty
+    additions = drawn(slide, "add")
     files: list[FeatureFile] = []
     try:
         files.append(extract(engine, slide, recipe, progress=progress, listener=listener).features)
     except NoTissue:
-        if not adding:
+        if not additions:
             raise
     if not slide.regions:
         return InUse(Bag(files), lambda: files[0].layout(engine.decoders))
     layouts = [file.layout(engine.decoders) for file in files]
     warnings = [warning for layout in layouts for warning in layout.warnings]
-    if adding and recipe.imported:
+    if layouts and not layouts[0].side_px:
+        warnings.append("Drawn regions are ignored, since these features have no known places.")
+    elif additions and recipe.imported:
         warnings.append("Added regions are ignored, since imported features cannot be extended.")
-    elif adding and (extra := _added(slide, recipe, layouts)):
-        files.append(extract(engine, slide, recipe, progress=progress, extra=extra).features)
-        layouts.append(files[-1].layout())
-    kept = [~excluded(slide, layout.xy, layout.side_px) for layout in layouts]
-    sources = [part for file, rows in zip(files, kept, strict=True) for part in only(file, rows)]
-    if not sources:
-        raise NoTissue(f"No patch of {slide.name} is left to analyse. Change its drawn regions.")
-    xy = np.concatenate([layout.xy[rows] for layout, rows in zip(layouts, kept, strict=True)])
-    whole = replace(layouts[0], xy=xy, warnings=tuple(warnings), rejected=np.zeros(len(xy), bool))
+    elif additions:
+        # Each has a file of its own, so that drawing another leaves it as it is.
+        for extra in _missed(slide, recipe, additions, layouts):
+            try:
+                files.append(
+                    extract(engine, slide, recipe, progress=progress, extra=extra).features
+                )
+                layouts.append(files[-1].layout())
+            except NoTissue:
+                warnings.append("The edge filter rejected all of an added region as blank.")
+    if not layouts:
+        raise _nothing_left(slide)
+    side = layouts[0].side_px
+    xy = np.concatenate([layout.xy for layout in layouts])
+    kept = ~excluded(slide, xy, side)
+    if len(layouts) > 1:
+        # Added regions may overlap.
+        kept &= np.isin(np.arange(len(xy)), np.unique(xy, axis=0, return_index=True)[1])
+    if not kept.any():
+        raise _nothing_left(slide)
+    by_file = np.split(kept, np.cumsum([file.count for file in files])[:-1])
+    sources = [part for file, rows in zip(files, by_file, strict=True) for part in only(file, rows)]
+    damaged = np.unique(np.concatenate([layout.unreadable_xy for layout in layouts]), axis=0)
+    damaged = damaged[~excluded(slide, damaged, side)]
+    whole = Layout(xy[kept], side, damaged, tuple(warnings), np.zeros(kept.sum(), bool))
     return InUse(Bag(sources), lambda: whole)
 
 
-def _added(slide: Slide, recipe: Recipe, layouts: list[Layout]) -> Layout | None:
+def _nothing_left(slide: Slide) -> NoTissue:
+    return NoTissue(f"No patch of {slide.name} is left to analyse. Change its drawn regions.")
+
+
+def _missed(
+    slide: Slide, recipe: Recipe, regions: list[shapely.Geometry], found: list[Layout]
+) -> list[Layout]:
+    """For each region that has any, the patches that tissue detection did not take."""
     side = side_px(recipe.patch_um or 0, um_per_px=slide.require_mpp())
-    region, scanned = drawn(slide, "add"), slide.info.bounds
-    left, top, right, bottom = region.bounds
-    columns = np.arange(max(left, scanned.left) // side, min(right, scanned.right) / side)
-    rows = np.arange(max(top, scanned.top) // side, min(bottom, scanned.bottom) / side)
-    lattice = side * np.stack(np.meshgrid(columns, rows), axis=-1).reshape(-1, 2).astype(np.int64)
-    known = {(x, y) for one in layouts for x, y in [*one.xy.tolist(), *one.unreadable_xy.tolist()]}
-    xy = np.array(
-        [at for at in lattice[inside(region, lattice, side)].tolist() if tuple(at) not in known]
-    )
-    if len(xy) > MAX_ADDED:
-        raise MorphoscopeError(f"Over {MAX_ADDED:,} patches were added to {slide.name}. Draw less.")
-    return (
-        Layout(xy[even_order(xy, side)], side, xy[:0], (), np.zeros(len(xy), bool))
-        if len(xy)
-        else None
-    )
+    known = {(x, y) for one in found for x, y in [*one.xy.tolist(), *one.unreadable_xy.tolist()]}
+    scanned, missed, total = shapely.box(*astuple(slide.info.bounds)), [], 0
+    for region in shapely.intersection(regions, scanned):
+        places = [at for at in _lattice_in(region, side) if at not in known]
+        if (total := total + len(places)) > MAX_ADDED:
+            raise MorphoscopeError(
+                f"Over {MAX_ADDED:,} patches were added to {slide.name}. Draw smaller regions."
+            )
+        if len(xy := np.array(places)):
+            missed.append(
+                Layout(xy[even_order(xy, side)], side, xy[:0], (), np.zeros(len(xy), bool))
+            )
+    return missed
+
+
+def _lattice_in(region: shapely.Geometry, side: int) -> Iterator[tuple[int, int]]:
+    if region.is_empty:
+        return
+    left, top, right, bottom = (int(edge // side) for edge in region.bounds)
+    xs = side * np.arange(left, right + 1)
+    for y in range(side * top, side * (bottom + 1), side):
+        row = np.stack([xs, np.full_like(xs, y)], axis=1)
+        yield from ((x, y) for x in xs[inside(region, row, side)].tolist())

@@ -13,13 +13,13 @@ def inside(region: shapely.Geometry, xy: np.ndarray, side_px: int) -> np.ndarray
     return shapely.intersects_xy(region, xy + side_px / 2)
 
 
-def drawn(slide: Slide, effect: str) -> shapely.Geometry:
-    """All that people marked to `exclude` or to `add`; it may be empty."""
-    geometries = json.loads(slide.regions)[effect] if slide.regions else []
-    return shapely.union_all([shapely.make_valid(shape(geometry)) for geometry in geometries])
+def drawn(slide: Slide, effect: str) -> list[shapely.Geometry]:
+    """What people marked to `exclude` or to `add`."""
+    return [shape(one) for one in json.loads(slide.regions)[effect]] if slide.regions else []
 
 
 def excluded(slide: Slide, xy: np.ndarray, side_px: int) -> np.ndarray:
-    if not (slide.regions and side_px):
-        return np.zeros(len(xy), bool)
-    return inside(drawn(slide, "exclude"), xy, side_px)
+    marked = np.zeros(len(xy), bool)
+    for region in drawn(slide, "exclude") if side_px else []:
+        marked |= inside(region, xy, side_px)
+    return marked

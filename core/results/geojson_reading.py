@@ -1,0 +1,187 @@
+"""From a GeoJSON file to annotations, with a count of what cannot be one."""
+
+import json
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import shapely
+
+from core.errors import MorphoscopeError
+from core.files import digest
+from core.results.geojson import EFFECT, NOTE, PROTOTYPE, VERSION, qupath_origin
+from core.results.shapes import BadShape, as_json, read_shape, tidy
+from core.slides.info import SlideInfo
+from core.study.annotations import MAX_BYTES, MAX_NAME, MAX_NOTE, MAX_SHAPES, Annotation, Kind
+
+MAX_FILE_POINTS = 1_000_000
+# QuPath 0.2 gave the type as the feature's id.
+_DETECTIONS = (
+    "detection",
+    "cell",
+    "tile",
+    "PathDetectionObject",
+    "PathCellObject",
+    "PathTileObject",
+)
+_REMEDY = "In QuPath, use File › Export objects as GeoJSON, without compression."
+
+
+@dataclass(slots=True)
+class Found:
+    annotations: list[Annotation] = field(default_factory=list)
+    """The `version` of each is the one that it was exported from, or 0."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    problems: list[str] = field(default_factory=list)
+    """Why each unusable shape is so."""
+    partly_off_slide: int = 0
+    uncropped: int = 0
+    """Shapes off the slide that would be on it if they counted from the canvas's corner."""
+
+
+def read_annotations(name: str, content: bytes, info: SlideInfo) -> Found:
+    features, origin, found = _features(name, content), qupath_origin(info), Found()
+    scanned = shapely.box(info.bounds.left, info.bounds.top, info.bounds.right, info.bounds.bottom)
+    ids: set[str] = set()
+    points = 0
+    for number, feature in enumerate(features, start=1):
+        properties = _mapping(feature.get("properties"))
+        if other := _other_kind(feature, properties):
+            found.skipped[other] += 1
+            continue
+        try:
+            given = read_shape(feature.get("geometry"))
+            geometry = tidy(given, *origin)
+            one = _annotation(geometry, properties, _uuid(feature.get("id")), taken=ids)
+        except BadShape as reason:
+            found.skipped["unusable"] += 1
+            found.problems.append(f"Shape {number} was left out: {reason}.")
+            continue
+        if not scanned.intersects(geometry):
+            found.skipped["off_slide"] += 1
+            found.uncropped += scanned.intersects(given.envelope)
+            continue
+        found.partly_off_slide += not scanned.covers(geometry)
+        found.annotations.append(one)
+        ids.add(one.id)
+        points += shapely.get_num_coordinates(geometry)
+        if len(found.annotations) > MAX_SHAPES or points > MAX_FILE_POINTS:
+            raise MorphoscopeError(
+                f"{name} holds over {MAX_SHAPES:,} annotations or {MAX_FILE_POINTS:,} points. "
+                "Export fewer, or simplify their outlines in QuPath."
+            )
+    return found
+
+
+def shape_digest(geometry: shapely.Geometry) -> str:
+    """The same wherever an outline starts, and whichever way it runs."""
+    return digest((shapely.get_coordinates(shapely.normalize(geometry)) + 0.0).tolist())
+
+
+def _features(name: str, content: bytes) -> list[dict]:
+    if len(content) > MAX_BYTES:
+        raise MorphoscopeError(
+            f"{name} is over {MAX_BYTES // 2**20} MB. Export only the annotations, not detections."
+        )
+    try:
+        return list(_flattened(json.loads(content)))
+    except (ValueError, RecursionError) as error:
+        raise MorphoscopeError(f"{name} is not GeoJSON ({error}). {_REMEDY}") from error
+
+
+def _flattened(value: object) -> Iterator[dict]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _flattened(item)
+    elif not isinstance(value, dict):
+        raise ValueError("it holds something other than features")
+    elif "features" in value:
+        yield from _flattened(value["features"])
+    elif "geometry" in value:
+        yield value
+        yield from _flattened(_mapping(value.get("properties")).get("childObjects") or [])
+    elif "coordinates" in value or "geometries" in value:
+        yield {"geometry": value}
+    else:
+        raise ValueError("it holds an object with no features or geometry")
+
+
+def _other_kind(feature: dict, properties: dict) -> str | None:
+    measured = properties.get("measurements")
+    names = [_mapping(one).get("name") for one in measured] if isinstance(measured, list) else []
+    if PROTOTYPE in names or PROTOTYPE in _mapping(measured):
+        return "prototype_regions"
+    kind = properties.get("objectType") or properties.get("object_type") or feature.get("id")
+    if kind in _DETECTIONS:
+        return "detections"
+    is_point = _mapping(feature.get("geometry")).get("type") in ("Point", "MultiPoint")
+    return "points" if is_point else None
+
+
+def _annotation(
+    geometry: shapely.Geometry, properties: dict, given_id: str | None, *, taken: set[str]
+) -> Annotation:
+    metadata, kind = _mapping(properties.get("metadata")), _kind(geometry)
+    given = properties.get("classification")
+    classified = {"name": given} if isinstance(given, str) else _mapping(given)
+    names = classified.get("names")
+    class_name = ": ".join(map(str, names)) if isinstance(names, list) else classified.get("name")
+    name = _text(properties.get("name"), "name", MAX_NAME)
+    class_name = _text(class_name, "class", MAX_NAME)
+    if given_id is None or given_id in taken:
+        content = digest(shape_digest(geometry), name, class_name)
+        given_id = str(uuid.uuid5(uuid.NAMESPACE_OID, content))
+    effect, version = metadata.get(EFFECT), str(metadata.get(VERSION))
+    return Annotation(
+        given_id,
+        kind,
+        as_json(geometry),
+        name,
+        _text(metadata.get(NOTE), "description", MAX_NOTE),
+        effect if effect in ("exclude", "add") and kind != "ruler" else "none",
+        classification=class_name,
+        class_colour=_colour(classified.get("color", classified.get("colorRGB"))),
+        colour=_colour(properties.get("color")),
+        version=int(version) if version.isdecimal() and len(version) < 16 else 0,
+    )
+
+
+def _kind(geometry: shapely.Geometry) -> Kind:
+    if shapely.get_dimensions(geometry) == 1:
+        return "ruler"
+    if len(corners := shapely.get_coordinates(geometry)) != 5:
+        return "polygon"
+    # A rectangle's corners are all equally far from their middle.
+    reach = np.hypot(*(corners[:4] - corners[:4].mean(axis=0)).T)
+    return "rectangle" if np.ptp(reach) < 0.05 else "polygon"
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _uuid(value: object) -> str | None:
+    try:
+        return str(uuid.UUID(str(value)))
+    except ValueError:
+        return None
+
+
+def _text(value: object, what: str, most: int) -> str:
+    # JSON can spell half of a surrogate pair, which UTF-8 cannot.
+    text = "" if value is None else str(value).encode(errors="replace").decode()
+    if len(text) > most:
+        raise BadShape(f"its {what} has over {most:,} letters")
+    return text
+
+
+def _colour(value: object) -> str:
+    """From [red, green, blue], or the packed integer of QuPath before 0.4."""
+    if isinstance(value, int):
+        return f"#{value & 0xFFFFFF:06x}"
+    if isinstance(value, list) and len(value) >= 3 and all(v in range(256) for v in value):
+        return "#" + bytes(map(int, value[:3])).hex()
+    return ""

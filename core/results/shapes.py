@@ -1,0 +1,64 @@
+"""Drawn and imported geometry, made valid at the precision that QuPath keeps."""
+
+import json
+
+import numpy as np
+import shapely
+from shapely.geometry import shape
+
+from core.errors import MorphoscopeError
+
+DECIMALS = 2
+MAX_POINTS = 100_000
+MAX_COORDINATE = 2**30
+
+
+class BadShape(MorphoscopeError):
+    """A geometry cannot be an annotation."""
+
+
+def read_shape(geometry: object) -> shapely.Geometry:
+    try:
+        with np.errstate(invalid="ignore"):
+            found = shapely.force_2d(shape(geometry))
+    except (
+        shapely.errors.ShapelyError,
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+    ) as error:
+        raise BadShape("its geometry is not GeoJSON") from error
+    points = shapely.get_coordinates(found)
+    if not (np.abs(points) < MAX_COORDINATE).all():
+        raise BadShape("its coordinates are not pixels")
+    if len(points) > MAX_POINTS:
+        raise BadShape(f"it has over {MAX_POINTS:,} points")
+    return found
+
+
+def moved(geometry: shapely.Geometry, x: float, y: float) -> shapely.Geometry:
+    return shapely.transform(geometry, lambda xy: np.round(xy + np.array([x, y]), DECIMALS))
+
+
+def tidy(geometry: shapely.Geometry, x: float = 0, y: float = 0) -> shapely.Geometry:
+    """Moved by (x, y), rounded and valid. An outline that crosses itself keeps all it encloses."""
+    if geometry.geom_type == "GeometryCollection":
+        parts = shapely.get_parts(geometry)
+        largest = parts[shapely.get_dimensions(parts) == shapely.get_dimensions(geometry)]
+        geometry = shapely.union_all(_repaired(largest))
+    result = moved(geometry, x, y)
+    if not result.is_valid:
+        # Repair makes new corners, and rounding those plainly could cross the outline again.
+        result = moved(shapely.set_precision(_repaired(result), 10**-DECIMALS), 0, 0)
+    if result.is_empty or shapely.get_dimensions(result) < 1:
+        raise BadShape("it has no length or area")
+    return result
+
+
+def _repaired(geometry: shapely.Geometry) -> shapely.Geometry:
+    return shapely.make_valid(geometry, method="structure", keep_collapsed=False)
+
+
+def as_json(geometry: shapely.Geometry) -> dict:
+    return json.loads(json.dumps(geometry.__geo_interface__))
