@@ -17,15 +17,17 @@ from benchmarks.rows import Row
 
 # Each is a module here with `measure(bench) -> Iterator[Row]`.
 SUBJECTS = ("tiles", "opening", "reopening", "overlay", "memory")
+ON_REQUEST = ("cohorts", "training")
 VERDICTS = {True: "met", False: "[bold red]MISSED", None: ""}
 
 
 def main() -> int:
+    known = (*SUBJECTS, *ON_REQUEST)
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(SUBJECTS))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
     names = parser.parse_args().names or SUBJECTS
-    if unknown := sorted(set(names) - set(SUBJECTS)):
-        parser.error(f"There is no benchmark {unknown[0]}. Choose from {', '.join(SUBJECTS)}.")
+    if unknown := sorted(set(names) - set(known)):
+        parser.error(f"There is no benchmark {unknown[0]}. Choose from {', '.join(known)}.")
 
     table = Table("Name", "What", "Measured", "Target", "", box=box.SIMPLE_HEAD)
     rows: list[Row] = []

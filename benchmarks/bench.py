@@ -64,12 +64,15 @@ class Bench:
             study.set("model", model.reference)
         return study
 
-    def command(self, study: Study, *arguments: str) -> None:
-        folders = ["--study", str(study.folder), "--models", str(self.models.folder)]
-        command = [sys.executable, str(APP), *arguments, *folders]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    def command(self, study: Study, *arguments: str) -> str:
+        models = {"MORPHOSCOPE_MODELS": str(self.models.folder)}
+        command = [sys.executable, str(APP), *arguments, "--study", str(study.folder)]
+        done = subprocess.run(
+            command, env=os.environ | models, capture_output=True, text=True, check=False
+        )
         if done.returncode:
             raise SystemExit(f"`morphoscope {arguments[0]}` failed:\n{done.stderr}")
+        return done.stdout
 
     def serve(self, study: Study) -> AbstractContextManager[Server]:
         """With an empty tile cache. Moving that would move the encoders' cache too."""
