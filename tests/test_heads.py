@@ -124,10 +124,10 @@ def test_a_focus_of_two_percent_is_found_and_attended(prototypes, flipped):
 
 def test_another_population_is_unfamiliar_and_its_own_is_not(fitted):
     features = patients(200, shift=1.5, seed=2)[0]
-    own = [explain(fitted["linear"], rows).unfamiliarity for rows in features]
+    own = list(map(fitted["linear"].unfamiliarity, bags_of(features)))
     assert np.mean(np.array(own) > 1) <= 0.05
     offset = np.random.default_rng(0).normal(size=24).astype(np.float32)
-    assert explain(fitted["linear"], features[0] + offset).unfamiliarity > 1
+    assert fitted["linear"].unfamiliarity(*bags_of([features[0] + offset])) > 1
 
 
 class Unwritten:
@@ -157,7 +157,7 @@ def test_the_running_interval_covers_the_final_score_while_the_user_zooms(fitted
         done = np.union1d(np.arange(random.integers(64, 600)), zoomed)
         painter = Painter(classifier.prototypes, classifier, Unwritten())
         painter.paint(layout, done, features[done])
-        call = painter.write(layout, complete=False).summary["call"]
+        call = painter.write(layout).summary["call"]
         assert call["positive"] is None
         covered.append(
             call["interval"][0] <= explain(classifier, features).probability <= call["interval"][1]
@@ -169,6 +169,6 @@ def test_there_is_no_running_score_where_attention_makes_the_call(fitted):
     features, layout = running_slide(np.random.default_rng(0))
     painter = Painter(fitted["attention"].prototypes, fitted["attention"], Unwritten())
     painter.paint(layout, np.arange(800), features[:800])
-    running = painter.write(layout, complete=False)
+    running = painter.write(layout)
     assert running.summary["call"] is None
     assert np.isnan(running.arrays["attention"]).sum() == 100

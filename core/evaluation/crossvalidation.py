@@ -73,7 +73,7 @@ def _score(bag: Bag, classifier: Classifier, final: Prototypes, fold: int) -> He
         fold=fold,
         probability=explained.probability,
         threshold=classifier.blend.threshold,
-        unfamiliar=explained.unfamiliarity > 1,
+        unfamiliar=classifier.unfamiliarity(bag) > 1,
         head_logits=explained.head_logits,
         shares=np.bincount(labels, minlength=final.count) / len(labels),
         evidence=np.bincount(labels, explained.evidence, final.count),

@@ -10,9 +10,10 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
+from core.features.bags import Bag
 from core.heads.attention import AttentionHead
 from core.heads.blend import Blend
-from core.heads.familiarity import Familiarity
+from core.heads.familiarity import JUDGED_ROWS, Familiarity
 from core.heads.linear import LinearHead
 from core.heads.prototype import PrototypeHead, summarise
 from core.prototypes.prototypes import Prototypes, nearest
@@ -40,8 +41,6 @@ class Explanation:
     """Sums to 1."""
     head_logits: dict[str, float]
     """Uncalibrated, of every fitted head."""
-    unfamiliarity: float
-    """Above 1, the bag is unlike those of training."""
 
     @property
     def probability(self) -> float:
@@ -71,7 +70,6 @@ class Classifier:
         latents = self.prototypes.embed(rows)
         labels, distance = nearest(latents, self.prototypes.centres)
         values = {"prototype": labels, "distance": distance}
-        values["strangeness"] = self.familiarity.strangeness(rows)
         if self.linear:
             values["linear"] = self.linear.patch_logits(rows)
         if self.attention:
@@ -105,8 +103,11 @@ class Classifier:
             prediction=(baseline + alone).sigmoid().numpy(),
             attention=pooled["attention"].weights.mean(1).numpy() if self.attention else None,
             head_logits=head_logits,
-            unfamiliarity=self.familiarity.unfamiliarity(patches["strangeness"]),
         )
+
+    def unfamiliarity(self, bag: Bag) -> float:
+        """Above 1, the bag is unlike those of training."""
+        return self.familiarity.unfamiliarity(bag.first(JUDGED_ROWS))
 
     def _pool(self, patches: Patches, weight: float) -> dict[str, _Pooled]:
         labels, pooled = patches["prototype"], {}

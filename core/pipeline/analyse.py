@@ -36,7 +36,7 @@ def analyse(engine: Engine, slide: Slide, model: Model, *, progress: Progress = 
         progress.update("Drawing the map", start, features.count)
         painter.paint(layout, np.arange(start, start + len(chunk)), chunk)
         start += len(chunk)
-    return painter.write(layout, complete=True)
+    return painter.write(layout, whole=Bag([features]))
 
 
 def analyse_patient(
@@ -57,11 +57,12 @@ def analyse_patient(
     classifier = load(model, engine.device)[1]
     if not (classifier and sources):
         raise MorphoscopeError(f"{model.name} can make no call for {slides[0].patient}.")
-    patches = classifier.patches_of(Bag(list(sources.values())).chunks())
+    bag = Bag(list(sources.values()))
+    patches = classifier.patches_of(bag.chunks())
     explained = classifier.explain(patches)
     starts = np.cumsum([0, *(source.count for source in sources.values())])[:-1]
     parts = np.add.reduceat(explained.evidence, starts).tolist()
-    call = call_json(classifier, explained, patches["prototype"].numpy())
+    call = call_json(classifier, explained, patches["prototype"].numpy(), bag)
     call["slides"] = {slide.id: part for slide, part in zip(sources, parts, strict=True)}
     write_patient_call(engine.study, model, slides, call)
     return call

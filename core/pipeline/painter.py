@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from core.features.bags import Bag
 from core.features.store import Layout
 from core.heads.classifier import Classifier, Explanation, Patches, take
 from core.heads.running import MIN_SAMPLE, running_margin
@@ -38,11 +39,13 @@ class Painter:
     def show(self, layout: Layout, indices: np.ndarray, features: np.ndarray) -> None:
         self.paint(layout, indices, features)
         if (started := time.monotonic()) >= self._next_write:
-            self.write(layout, complete=False)
+            self.write(layout)
             # A huge map is slow to write, so it is written less often.
             self._next_write = started + max(SHOW_EVERY_S, 20 * (time.monotonic() - started))
 
-    def write(self, layout: Layout, *, complete: bool) -> SlideMap:
+    def write(self, layout: Layout, *, whole: Bag | None = None) -> SlideMap:
+        """With `whole`, every patch is painted and the map is final."""
+        complete = whole is not None
         kept = np.flatnonzero(~layout.rejected)
         patches, xy = take(self._patches, kept), layout.xy[kept]
         labels = patches["prototype"].numpy()
@@ -67,8 +70,8 @@ class Painter:
             values |= {"evidence": explained.evidence, "prediction": explained.prediction}
             if explained.attention is not None:
                 values["attention"] = explained.attention
-            if complete:
-                summary["call"] = call_json(classifier, explained, labels)
+            if whole:
+                summary["call"] = call_json(classifier, explained, labels, whole)
             elif even >= MIN_SAMPLE and "attention" not in classifier.blend.weights:
                 sample = take(patches, slice(even))
                 summary["call"] = _provisional(classifier, sample, xy, layout.side_px)
@@ -77,17 +80,25 @@ class Painter:
         return slide_map
 
 
-def call_json(classifier: Classifier, explained: Explanation, labels: np.ndarray) -> dict[str, Any]:
-    unfamiliar, threshold = explained.unfamiliarity > 1, classifier.blend.threshold
+def call_json(
+    classifier: Classifier, explained: Explanation, labels: np.ndarray, bag: Bag
+) -> dict[str, Any]:
+    unfamiliarity = classifier.unfamiliarity(bag)
+    positive = explained.probability >= classifier.blend.threshold
+    return _score(classifier, explained, labels) | {
+        "positive": None if unfamiliarity > 1 else positive,
+        "unfamiliar": unfamiliarity > 1,
+        "unfamiliarity": unfamiliarity,
+    }
+
+
+def _score(classifier: Classifier, explained: Explanation, labels: np.ndarray) -> dict[str, Any]:
     return {
         "probability": explained.probability,
         "logit": explained.logit,
         "baseline": explained.baseline,
         "evidence": np.bincount(labels, explained.evidence, classifier.prototypes.count).tolist(),
-        "threshold": threshold,
-        "positive": None if unfamiliar else explained.probability >= threshold,
-        "unfamiliar": unfamiliar,
-        "unfamiliarity": explained.unfamiliarity,
+        "threshold": classifier.blend.threshold,
     }
 
 
@@ -99,7 +110,7 @@ def _provisional(
     margin = running_margin(classifier, sample, xy[: len(labels)], side_px=side_px, total=len(xy))
     interval = torch.tensor([-margin, margin], dtype=torch.float64).add(explained.logit).sigmoid()
     return {
-        **call_json(classifier, explained, labels),
+        **_score(classifier, explained, labels),
         "positive": None,
         "interval": interval.tolist(),
     }

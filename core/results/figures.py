@@ -16,6 +16,7 @@ def plain(text: str) -> str:
 def figure(traces: list[dict], x: dict, y: dict, **layout: object) -> Figure:
     axis = {
         "gridcolor": "#8a93a233",
+        "ticklabelstandoff": 4,
         "zerolinecolor": QUIET,
         "automargin": True,
         "fixedrange": True,

@@ -51,7 +51,7 @@ function trainingNote({ training }) {
     h("b", {}, probability(held.probability)),
     `, ${classOf(scene.model, held.positive)[0]}.`,
   ];
-  return h("p.note.small", {}, "This patient was in the training set, so the score above flatters the model.", apart);
+  return h("p.note.small", {}, "This patient was in the training set, so the score above is no test of the model.", apart);
 }
 
 function patientCall({ slides, call, job }) {
@@ -88,7 +88,7 @@ function draw() {
       h("h2", {}, training.target),
       call ? score(call) : waiting(),
       h("div.quiet.small", {}, facts.filter(Boolean).join(" · ")),
-      h("p.quiet.small", {}, `Cross-validated AUC ${training.auc.toFixed(2)} (${low}–${high}), ${cohort}`),
+      h("p.quiet.small", {}, `Held-out AUC ${training.auc.toFixed(2)} (${low}–${high}), ${cohort}`),
       patient && [patientCall(patient), call && trainingNote(patient)],
     ];
   });

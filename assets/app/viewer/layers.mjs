@@ -85,7 +85,11 @@ export function paintLayer(context, stage) {
   const layer = activeLayer();
   if (scene.hidden || !layer.ready()) return stage.setGrey(0);
   const patchPx = (scene.map?.cells?.side ?? 112 / scene.slide.mpp) * stage.view().scale;
-  const zoomed = Math.min(1, Math.max(0, (patchPx - FADE_PX[0]) / (FADE_PX[1] - FADE_PX[0])));
+  // A small image shows its cells even whole, and that view is for the map.
+  const { left, top, right, bottom } = stage.slide.bounds;
+  const wholeScale = Math.min(stage.size[0] / (right - left), stage.size[1] / (bottom - top));
+  const shrink = Math.min(1, FADE_PX[0] / ((patchPx / stage.view().scale) * wholeScale));
+  const zoomed = Math.min(1, Math.max(0, (shrink * patchPx - FADE_PX[0]) / (FADE_PX[1] - FADE_PX[0])));
   const faded = scene.fade ? zoomed : 0;
   stage.setGrey(Math.min(1, 2 * scene.opacity) * (1 - faded));
   context.save();
