@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from core.errors import MorphoscopeError, NoTissue
+from core.features.bags import Bag
 from core.pipeline.engine import Engine
 from core.pipeline.loading import load
 from core.pipeline.regions import patches_in_use
@@ -34,7 +35,7 @@ def analyse(engine: Engine, slide: Slide, model: Model, *, progress: Progress = 
         painter.paint(layout, np.arange(start, start + len(chunk)), chunk)
         start += len(chunk)
     index_slide(engine, model, slide, layout, used.bag.chunks(), complete=True)
-    return painter.write(layout, complete=True)
+    return painter.write(layout, whole=used.bag)
 
 
 def analyse_patient(
@@ -55,11 +56,12 @@ def analyse_patient(
     classifier = load(model, engine.device)[1]
     if not (classifier and bags):
         raise MorphoscopeError(f"{model.name} can make no call for {slides[0].patient}.")
-    patches = classifier.patches_of(chunk for bag in bags.values() for chunk in bag.chunks())
+    pooled = Bag([source for bag in bags.values() for source in bag.sources])
+    patches = classifier.patches_of(pooled.chunks())
     explained = classifier.explain(patches)
     starts = np.cumsum([0, *(bag.count for bag in bags.values())])[:-1]
     parts = np.add.reduceat(explained.evidence, starts).tolist()
-    call = call_json(classifier, explained, patches["prototype"].numpy())
+    call = call_json(classifier, explained, patches["prototype"].numpy(), pooled)
     call["slides"] = {slide.id: part for slide, part in zip(bags, parts, strict=True)}
     write_patient_call(engine.study, model, slides, call)
     return call
