@@ -10,9 +10,10 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
+from core.features.bags import Bag
 from core.heads.attention import AttentionHead
 from core.heads.blend import Blend
-from core.heads.familiarity import Familiarity
+from core.heads.familiarity import JUDGED_ROWS, Familiarity
 from core.heads.linear import LinearHead
 from core.heads.prototype import PrototypeHead, summarise
 from core.heads.screen import Screen
@@ -44,8 +45,6 @@ class Explanation:
     """Sums to 1."""
     head_logits: dict[str, float]
     """Uncalibrated, of every fitted head."""
-    unfamiliarity: float
-    """Above 1, the bag is unlike those of training."""
 
     @property
     def probability(self) -> float:
@@ -76,7 +75,6 @@ class Classifier:
         latents = self.prototypes.embed(rows)
         labels, distance = nearest(latents, self.prototypes.centres)
         values = {"prototype": labels, "distance": distance}
-        values["strangeness"] = self.familiarity.strangeness(rows)
         if self.screen:
             values["counts"] = torch.from_numpy(self.screen.passes(features)).short()
         if self.linear:
@@ -94,10 +92,9 @@ class Classifier:
     def explain(self, patches: Patches, *, weight: float = 1) -> Explanation:
         """Of a sample, each patch stands for `weight` patches. Artefacts have no part in it."""
         counts = patches["counts"].bool().numpy() if self.screen else np.ones(1, bool)
-        if counts.all():
+        # A bag of nothing else is unfamiliar, and so gets no call.
+        if counts.all() or not counts.any():
             return self._explain(patches, weight)
-        if not counts.any():
-            return replace(self._explain(patches, weight), unfamiliarity=ALL_ARTEFACT)
         part = self._explain(take(patches, counts), weight)
 
         def spread(values: np.ndarray, elsewhere: float) -> np.ndarray:
@@ -132,8 +129,13 @@ class Classifier:
             prediction=(baseline + alone).sigmoid().numpy(),
             attention=pooled["attention"].weights.mean(1).numpy() if self.attention else None,
             head_logits=head_logits,
-            unfamiliarity=self.familiarity.unfamiliarity(patches["strangeness"]),
         )
+
+    def unfamiliarity(self, bag: Bag) -> float:
+        """Above 1, the bag is unlike those of training."""
+        rows = bag.first(JUDGED_ROWS)
+        rows = rows[self.screen.passes(rows)] if self.screen else rows
+        return self.familiarity.unfamiliarity(rows) if len(rows) else ALL_ARTEFACT
 
     def _pool(self, patches: Patches, weight: float) -> dict[str, _Pooled]:
         labels, pooled = patches["prototype"], {}
