@@ -13,6 +13,7 @@ import psutil
 
 APP = Path(__file__).parents[1] / "app.py"
 TOKEN = "a-token-for-tests-only"
+PASSWORD = "seven green lamps"
 BEARER = {"authorization": f"Bearer {TOKEN}"}
 
 

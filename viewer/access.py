@@ -40,6 +40,9 @@ class Guard:
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self.app(scope, receive, send)
+            return
         # A proxy may pass the prefix on, or take it off.
         if scope["path"].startswith(self._site.prefix):
             scope["path"] = scope["path"][len(self._site.prefix) - 1 :]

@@ -9,7 +9,7 @@ from typing import Any
 
 from core.study.people import GUEST, Person, Role
 
-_PATH = re.compile(r"(?<![\w.)])/[^\s/]|\b[A-Za-z]:[\\/]|\\\\\w")
+_PATH = re.compile(r"(?<![\w.)+-])/[^\s/]|\b[A-Za-z]:[\\/]|\\\\\w")
 _ASK = "The study's owner can see why."
 _IN_GENERAL = {
     "SlideError": f"This slide's file cannot be read. {_ASK}",
