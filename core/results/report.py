@@ -30,9 +30,9 @@ from core.study.slides import Slide
 from core.study.study import Study
 
 TEMPLATES = Path(__file__).parents[2] / "assets" / "templates"
-EXAMPLES = 4
+EXAMPLES = 3
 EXAMPLE_PX = 160
-MOST_ILLUSTRATED = 10
+MOST_ILLUSTRATED = 12
 """The largest prototypes get examples. So does every other one that has a description."""
 MOST_ANNOTATIONS = 40
 
