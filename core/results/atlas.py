@@ -41,13 +41,13 @@ def figures_of(model: Model, index: int) -> Row:
     return {"share": model.shares[index], **by_class, "left_out": left_out}
 
 
-def prototype_rows(study: Study, model: Model, *, authors: bool = True) -> list[Row]:
+def prototype_rows(study: Study, model: Model) -> list[Row]:
     return [
         {
             "number": index + 1,
             **asdict(named(index, one)),
             **figures_of(model, index),
-            "author": (one.author or None) if authors else None,
+            "author": one.author or None,
             "written_at": one.written_at or None,
         }
         for index, one in enumerate(descriptions_of(study, model))

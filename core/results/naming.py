@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from core.results.identifiers import without_identifiers
 from core.results.models import Model
 from core.results.palette import prototype_colour, prototype_name
 from core.results.travelling import read_copy
 from core.study.descriptions import Description, amend, begin, newest
+from core.study.pseudonyms import PseudonymousSlides
 from core.study.study import Study
 
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
@@ -25,6 +27,9 @@ class Named:
 def descriptions_of(study: Study, model: Model) -> list[Description]:
     """For each prototype, the study's own, or else the one that came in the model's folder."""
     known = read_copy(model) | newest(study, model.prototype_set)
+    if known and isinstance(study.slides, PseudonymousSlides):
+        public = without_identifiers(study, known).items()
+        known = {index: replace(one, author="", written_at="") for index, one in public}
     return [known.get(index, Description()) for index in range(len(model.shares))]
 
 

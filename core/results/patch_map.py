@@ -54,8 +54,10 @@ def lay_out(latents: np.ndarray, labels: np.ndarray, margin: np.ndarray) -> np.n
     pull = 0.5 * (1 - margin[:, None]) ** PULL_POWER
     xy = (1 - pull) * islands[own] + pull * islands[distances.argmin(1)]
     for island, gap in enumerate(gaps):
-        within = _principal(latents[own == island])
-        xy[own == island] += within * ISLAND_SIZE * gap / max(within.std(), 1e-9)
+        rows = own == island
+        within = _principal(latents[rows])
+        # A borderline patch is an outlier too, and that would throw it off the way between the two.
+        xy[rows] += (1 - 2 * pull[rows]) * within * ISLAND_SIZE * gap / max(within.std(), 1e-9)
     return xy
 
 

@@ -17,6 +17,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from core.errors import MorphoscopeError
 from core.files import publishing
+from core.results.identifiers import without_identifiers
 from core.results.models import Model, Models
 from core.results.palette import COLOUR_PATTERN
 from core.study.descriptions import MAX_DESCRIPTION, MAX_NAME, Description, newest
@@ -26,9 +27,6 @@ DESCRIPTIONS = "descriptions.json"
 EXAMPLES = "examples.safetensors"
 MAX_EXAMPLES = 10
 MAX_FILE_BYTES = 50_000_000
-# Shorter ones, such as 7 or 2024, are more likely to be numbers of another meaning.
-MIN_IDENTIFIER = 5
-WITHHELD = "[id]"
 
 _copying = threading.Lock()
 
@@ -91,9 +89,9 @@ def keep_copies(study: Study, model: Model) -> bool:
             known |= read_copy(revision)
         if not (known := known | newest(study, model.prototype_set)):
             return True
-        identifiers = _identifiers(study)
+        known = without_identifiers(study, known)
         entries = [
-            _entry(known[index], identifiers) if index in known else None
+            _Entry.model_validate(known[index], from_attributes=True) if index in known else None
             for index in range(len(model.shares))
         ]
         copy = _Copy(prototype_set=model.prototype_set, prototypes=entries)
@@ -106,32 +104,6 @@ def keep_copies(study: Study, model: Model) -> bool:
                 with publishing(path) as draft:
                     draft.write_text(copy.model_dump_json(indent=2), "utf-8")
         return _read(model) == copy
-
-
-def _identifiers(study: Study) -> list[str]:
-    """The longest first. A slide named by a plain word, such as “necrosis”, identifies nobody."""
-    rows = study.database.run("SELECT name, patient FROM slides")
-    found = {name for name, _ in rows if not name.replace(" ", "").isalpha()}
-    found |= {patient for _, patient in rows if patient}
-    return sorted((one for one in found if len(one) >= MIN_IDENTIFIER), key=len, reverse=True)
-
-
-def _entry(one: Description, identifiers: Sequence[str]) -> _Entry:
-    def nameless(text: str) -> str:
-        lowered = text.lower()
-        for found in (identifier for identifier in identifiers if identifier.lower() in lowered):
-            whole = rf"(?<![a-z0-9]){re.escape(found)}(?![a-z0-9])"
-            text = re.sub(whole, WITHHELD, text, flags=re.IGNORECASE)
-        return text
-
-    return _Entry(
-        name=nameless(one.name),
-        colour=one.colour,
-        description=nameless(one.description),
-        artefact=one.artefact,
-        author=one.author,
-        written_at=one.written_at,
-    )
 
 
 def read_examples(model: Model) -> list[list[bytes]]:

@@ -52,9 +52,8 @@ def _prototype_of(request: Request) -> tuple[Model, int]:
     return model, given["index"]
 
 
-def _json(request: Request, index: int, one: Description) -> dict[str, Any]:
-    one = replace(one, colour=one.colour or prototype_colour(index))
-    return asdict(replace(one, author="", rivals=()) if context_of(request).presenting else one)
+def _json(index: int, one: Description) -> dict[str, Any]:
+    return asdict(replace(one, colour=one.colour or prototype_colour(index)))
 
 
 def _sample(request: Request, model: Model) -> Sample:
@@ -76,7 +75,7 @@ def _slides(sample: Sample) -> dict[str, dict[str, str]]:
 def cards(request: Request) -> Response:
     model = model_of(request)
     prototypes = [
-        {"written": _json(request, index, one), "figures": figures_of(model, index)}
+        {"written": _json(index, one), "figures": figures_of(model, index)}
         for index, one in enumerate(descriptions_of(context_of(request).study, model))
     ]
     return fresh_json({"prototypes": prototypes, "unusable": travelling.is_unusable(model)})
@@ -89,13 +88,13 @@ def edit(request: Request) -> Response:
         study, model, index, given["changes"], seen=given.get("seen", {}), author=author
     )
     copied = travelling.keep_copies(study, model)
-    return fresh_json({"written": _json(request, index, after), "copied": copied})
+    return fresh_json({"written": _json(index, after), "copied": copied})
 
 
 def versions(request: Request) -> Response:
-    model, index = _prototype_of(request)
-    found = history(context_of(request).study, model.prototype_set, index)
-    return fresh_json([_json(request, index, one) for one in found])
+    context, (model, index) = context_of(request), _prototype_of(request)
+    found = [] if context.presenting else history(context.study, model.prototype_set, index)
+    return fresh_json([_json(index, one) for one in found])
 
 
 def patches(request: Request) -> Response:
@@ -141,22 +140,17 @@ def examples(request: Request) -> Response:
     return fresh_json({})
 
 
-def _rows(request: Request, model: Model) -> list[dict[str, Any]]:
-    context = context_of(request)
-    return prototype_rows(context.study, model, authors=not context.presenting)
-
-
 def as_table(request: Request) -> Response:
     model = model_of(request)
-    content = table(model, _rows(request, model))
+    content = table(model, prototype_rows(context_of(request).study, model))
     return download(content, f"{model.name} prototypes.csv", "text/csv")
 
 
 def as_atlas(request: Request) -> Response:
-    model = model_of(request)
-    pictures = typical_pictures(context_of(request).display, model, _sample(request, model))
-    content = atlas(model, _rows(request, model), pictures, travelling.read_examples(model))
-    return download(content, f"{model.name} atlas.html", "text/html")
+    context, model = context_of(request), model_of(request)
+    pictures = typical_pictures(context.display, model, _sample(request, model))
+    rows, brought = prototype_rows(context.study, model), travelling.read_examples(model)
+    return download(atlas(model, rows, pictures, brought), f"{model.name} atlas.html", "text/html")
 
 
 _ONE = "/api/prototypes/{set}/{index:int}"

@@ -8,13 +8,16 @@ import { createGallery } from "./gallery.mjs";
 import { showHistory, signature } from "./history.mjs";
 
 const LIMITS = { name: 80, description: 10000 };
+const INVITATION = "Describe what these patches have in common…";
+const NOT_COPIED = "Saved in the study. The model's folder cannot be written, so its copy is out of date.";
 
 function classShares(figures, training) {
   if (figures.share_d == null) return null;
   const title =
     `The mean share of tissue in each class of ${training.target}, and the difference in standard ` +
     `deviations. Cohen's d of its held-out evidence is ${signed(figures.evidence_d)}.`;
-  const share = (side, kind) => h(`span.${kind}`, {}, `${training[side]} ${percent(figures[`share_${side}`])}`);
+  const share = (side, kind) =>
+    h(`span.${kind}`, {}, percent(figures[`share_${side}`]), ` in ${training[side]}`);
   const effect = h("span.quiet", {}, `Cohen's d ${signed(figures.share_d)}`);
   return h("div", { title }, share("positive", "for"), share("negative", "against"), effect);
 }
@@ -73,8 +76,9 @@ export function createCard(model, index, written) {
     const texts = versions.map(({ text }) => text);
     const keep = (text) => () => replace({ [field]: text }, { [field]: texts });
     const both = texts.filter(Boolean).join(field === "name" ? " / " : "\n\n");
+    const origin = (author) => h("span.quiet", {}, author ? `By ${author}` : "The latest");
     const version = ({ text, author }) => [
-      h("div.spread", {}, h("span.quiet", {}, author ? `By ${author}` : "The latest"), canEdit() && button("Keep this one", keep(text), "link")),
+      h("div.spread", {}, origin(author), canEdit() && button("Keep this one", keep(text), "link")),
       h("p.written", { dir: "auto" }, text || "(empty)"),
     ];
     return h(
@@ -87,10 +91,11 @@ export function createCard(model, index, written) {
   }
 
   function offered({ name, description, artefact, model: origin, number: old, overlap }) {
+    const likeness = `Prototype ${old} of ${origin} overlaps this one by ${percent(overlap)}`;
     return h(
       "div.note.offer",
       {},
-      h("p.quiet", {}, `Prototype ${old} of ${origin} overlaps this one by ${percent(overlap)}${artefact ? ", and was marked as artefact" : ""}. Does its text fit these patches?`),
+      h("p.quiet", {}, likeness, artefact && ", and was marked as artefact", ". Does its text fit?"),
       h("p.written", { dir: "auto" }, h("b", {}, name), name && description && "\n", description),
       button("Use this text", () => replace({ name: editor.value("name") || name, description })),
     );
@@ -106,7 +111,7 @@ export function createCard(model, index, written) {
     if (document.activeElement !== fields.colour) fields.colour.value = editor.value("colour");
     fields.artefact.checked = editor.value("artefact");
     fields.colour.disabled = fields.artefact.disabled = !canEdit();
-    fields.description.placeholder = canEdit() ? "Describe what these patches have in common…" : "Not described yet.";
+    fields.description.placeholder = canEdit() ? INVITATION : "Not described yet.";
     mark.hidden = !canEdit() && !fields.artefact.checked;
     element.style.borderTopColor = editor.value("colour");
   }
@@ -114,8 +119,8 @@ export function createCard(model, index, written) {
   function draw() {
     drawFields();
     const { figures, training, offer } = context;
-    const last = signature(editor.written);
-    const said = editor.failed || editor.state === "Saving…" ? editor.state : [editor.state, last].filter(Boolean).join(" · ");
+    const last = !Object.keys(editor.changes).length && signature(editor.written);
+    const said = [editor.state, last].filter(Boolean).join(" · ");
     if (state.textContent !== said) state.textContent = state.title = said;
     state.className = `state ${editor.failed ? "error" : "quiet"}`;
     history.hidden = !editor.written.written_at;
@@ -123,13 +128,14 @@ export function createCard(model, index, written) {
     share.textContent = `${percent(figures.share)} of tissue`;
     redraw(classes, [figures, training?.target], () => classShares(figures, training));
     const note = artefactNote(editor.value("artefact"), figures.left_out);
-    const useful = canEdit() && !editor.value("description") && (offer?.description || !editor.value("name")) && offer;
+    const adds = !editor.value("description") && (offer?.description || !editor.value("name"));
+    const useful = canEdit() && adds && offer;
     const { rivals } = editor.written;
     redraw(notes, [rivals.length && editor.written, note, useful, editor.copied, canEdit()], () => [
       TEXTS.map(conflict),
       note && h("p.note", {}, note),
       useful && offered(useful),
-      !editor.copied && h("p.note", {}, "Saved in the study, but the model's folder cannot be written, so its copy is out of date."),
+      !editor.copied && h("p.note", {}, NOT_COPIED),
     ]);
   }
 

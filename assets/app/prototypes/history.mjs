@@ -30,8 +30,10 @@ export async function showHistory(editor, title, restore) {
       restore(Object.fromEntries(FIELDS.map((field) => [field, version[field]])));
       dialog.close();
     };
-    const action = version === versions[0] ? h("span.quiet", {}, "Current") : canEdit() && button("Restore", back);
-    const name = h("b", {}, swatch(version.colour), version.name || "No name", version.artefact && " (artefact)");
+    const current = version === versions[0];
+    const action = current ? h("span.quiet", {}, "Current") : canEdit() && button("Restore", back);
+    const marked = version.artefact && " (artefact)";
+    const name = h("b", {}, swatch(version.colour), version.name || "No name", marked);
     const text = h("p.written", { dir: "auto" }, version.description);
     return h("li", {}, h("div.spread", {}, name, action), h("p.quiet.small", {}, signature(version)), text);
   };

@@ -13,13 +13,17 @@ import { showExport } from "./exporting.mjs";
 import { showMap } from "./map.mjs";
 
 const RETRY_MS = 3000;
+const UNUSABLE = "The descriptions in this model's folder are damaged or of other prototypes, and not used.";
 
 const [heading, jobs, advice, grid] = [h("div.heading"), h("div"), h("div"), h("div.prototype-grid")];
 /** Cards by prototype set and person. They outlive a change of model, and so does unsaved text. */
 const decks = new Map();
 let view = null;
 
-const keyOfView = () => study.model && [study.model.reference, study.model.id, study.status.me.name, study.status.me.blind].join();
+function keyOfView() {
+  const { model, status } = study;
+  return model && [model.reference, model.id, status.me.name, status.me.blind].join();
+}
 
 /** Runs `load` once for each `key`, one at a time, and again after a failure. */
 async function keepLoaded(part, key, load) {
@@ -40,7 +44,8 @@ async function loadTexts(own) {
   const { prototypes, unusable } = await get("api/prototypes", { model: model.reference });
   if (own !== view) return;
   const key = `${model.prototype_set} ${study.status.me.name}`;
-  if (!decks.has(key)) decks.set(key, prototypes.map(({ written }, index) => createCard(model, index, written)));
+  const create = ({ written }, index) => createCard(model, index, written);
+  if (!decks.has(key)) decks.set(key, prototypes.map(create));
   Object.assign(own, { cards: decks.get(key), unusable });
   own.cards.forEach((card, index) => card.show(prototypes[index], model.training));
   if (grid.firstChild !== own.cards[0].element) fill(grid, own.cards.map((card) => card.element));
@@ -48,7 +53,7 @@ async function loadTexts(own) {
 
 async function loadPatches(own) {
   const found = await get("api/prototypes/patches", { model: own.model.reference });
-  const nothing = found.patients ? "None of the slides analysed so far has this pattern." : "No patches to show yet.";
+  const nothing = found.patients ? "Not seen in the slides sampled so far." : "No patches to show yet.";
   Object.assign(own, { found, lacking: found.prototypes.some((one) => !one.typical.length) });
   own.patches.notBefore = Date.now() + RETRY_MS;
   if (own !== view) return;
@@ -56,17 +61,20 @@ async function loadPatches(own) {
   own.cards.forEach((card, index) => card.showPatches({ ...common, patches: found.prototypes[index] }));
 }
 
+function nextStep() {
+  const open = (label, dialog) => button(label, () => openDialog(dialog), "primary");
+  if (study.status.models.length) return ["Choose a model at the top of the page to see its own."];
+  if (!isOwner()) return ["They appear here once the study's owner has found them."];
+  if (!study.slides.length) return ["Add slides first.", open("Add slides", "add")];
+  if (study.slides.some((slide) => slide.version)) {
+    return ["Finding them needs no labels.", open("Find patterns", "discover")];
+  }
+  const link = h("a.button.primary", { href: "models" }, "Go to Models");
+  return ["Train a model on the imported features to find them.", link];
+}
+
 function noModel() {
-  const link = (text, href) => h("a.button.primary", { href }, text);
-  const [text, action] = study.status.models.length
-    ? ["Choose a model at the top of the page to see its prototypes."]
-    : !isOwner()
-      ? ["They appear here once the study's owner has found them."]
-      : !study.slides.length
-        ? ["Add slides first; the patterns are found in them.", button("Add slides", () => openDialog("add"), "primary")]
-        : study.slides.some((slide) => slide.version)
-          ? ["Finding them needs no labels.", button("Find patterns", () => openDialog("discover"), "primary")]
-          : ["Train a model on the imported features to find them.", link("Go to Models", "models")];
+  const [text, action] = nextStep();
   const about = "Prototypes are the tissue patterns that recur in a study's slides. ";
   return h("div.empty", {}, h("h2", {}, "No prototypes yet"), h("p", {}, about, text), action);
 }
@@ -76,19 +84,24 @@ function whyNoPatches() {
   const { model, slides, status } = study;
   const add = (label) => isOwner() && button(label, () => openDialog("add"));
   const pictured = slides.filter((slide) => slide.version);
-  if (status.me.blind && model.training) return ["In blind mode, patches come only from slides that you have read."];
+  const worklist = h("a.button", { href: "./" }, "See the slides");
+  if (status.me.blind && model.training) {
+    return ["In blind mode, patches come only from slides that you have read.", worklist];
+  }
   if (!slides.length) return ["This study has no slides to take patches from.", add("Add slides")];
   if (!pictured.length) {
-    return ["These slides have features but no images. Add the slide files, under the same names, to see patches.", add("Add slide files")];
+    const remedy = "Add the slide files, under the same names, to see patches.";
+    return [`These slides have features but no images. ${remedy}`, add("Add slide files")];
   }
   if (!pictured.some((slide) => canAnalyse(slide, model))) {
     const needs = model.imported ? `imported ${model.encoder} features` : "H&E slides with a known pixel size";
-    return [`This model needs ${needs}, and no slide with an image is such.`, h("a.button", { href: "./" }, "See the slides")];
+    return [`This model needs ${needs}, and no slide with an image qualifies.`, worklist];
   }
   if (status.slides_waiting) return ["Slides are being analysed. Their patches appear here as they finish."];
   const analyse = () => send("api/preparation", { model: model.reference }).then(() => refresh());
   const why = model.imported ? " Imported features need patch positions to have pictures." : "";
-  return [`No slide has given patches for this model yet.${why}`, canEdit() && button("Analyse the slides", analyse, "primary")];
+  const action = canEdit() && button("Analyse the slides", analyse, "primary");
+  return [`No slide has given patches for this model yet.${why}`, action];
 }
 
 async function afterSaving(open) {
@@ -109,9 +122,10 @@ function headingParts() {
     `${prototypes.filter((one) => one.description.trim()).length} described`,
     patients && `patches from ${counted(patients, "patient")}`,
     patients && "click a patch to see it on its slide",
-    !canEdit() && (study.status.presenting ? "read-only while presenting" : "read-only: ask the owner for an editor's account to write here"),
+    !canEdit() && `read-only${study.status.presenting ? "" : ": the owner can make you an editor"}`,
   ];
-  const action = (label, open, ready) => Object.assign(button(label, () => afterSaving(open)), { disabled: !ready });
+  const action = (label, open, ready) =>
+    Object.assign(button(label, () => afterSaving(open)), { disabled: !ready });
   return [
     h("h1", {}, counted(prototypes.length, "prototype")),
     h("span.quiet", {}, facts.filter(Boolean).join(" · ")),
@@ -130,7 +144,8 @@ function draw() {
   showStudyJobs(jobs, model ? [] : status.jobs, otherEncoder);
   if (!model) {
     redraw(heading, null, () => null);
-    return redraw(advice, [status.jobs.length, status.models.length, slides.length, isOwner()], () => !status.jobs.length && noModel());
+    const state = [status.jobs.length, status.models.length, slides.length, isOwner()];
+    return redraw(advice, state, () => !status.jobs.length && noModel());
   }
   const own = view;
   keepLoaded(own.texts, JSON.stringify([status.changes, model.prototypes]), () => loadTexts(own));
@@ -143,15 +158,15 @@ function draw() {
   const error = !study.trouble && (own.texts.error ?? own.patches.error);
   redraw(advice, [why, error, own.unusable, canEdit()], () => [
     error && h("p.error", {}, error),
-    own.unusable && h("p.note", {}, "The descriptions in this model's folder are damaged or belong to other prototypes, and are not used."),
+    own.unusable && h("p.note", {}, UNUSABLE),
     why && h("p.note", {}, why, " ", action),
   ]);
 }
 
 /** A failure on a card that is out of sight must not pass unnoticed. */
 function warnOfUnsaved() {
-  const unseen = [...decks.values()].flat().filter((card) => card.editor.failed && !card.element.offsetParent);
-  byId("to-prototypes").classList.toggle("unsaved", unseen.length > 0);
+  const failed = [...decks.values()].flat().some((card) => card.editor.failed);
+  byId("to-prototypes").classList.toggle("unsaved", failed);
 }
 
 export function show() {
