@@ -45,6 +45,7 @@ def test_three_slides_by_keyboard_and_then_one_blind(page, desk, study, tmp_path
         ("s4", "u", "Unsure"),
     ]:
         expect(page.locator("#slide-card h1")).to_have_text(name)
+        expect(page.locator("#colour-bar")).to_be_visible()
         expect(page.locator("#colour-bar")).to_contain_text("Evidence")
         expect(page.get_by_label("Comment")).to_be_enabled()
         page.keyboard.press(key)

@@ -40,7 +40,11 @@ async function amend(changes) {
   await refresh();
 }
 
-const judge = (verdict) => open && canJudge() && amend({ verdict });
+function judge(verdict) {
+  if (!open || !canEdit()) return;
+  if (canJudge()) amend({ verdict });
+  else showState(scene.slide.hidden ? "Give your reading first" : "Wait for the analysis", true);
+}
 
 const read = (reading) => open && scene.slide.hidden && amend({ reading });
 
