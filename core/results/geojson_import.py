@@ -76,13 +76,14 @@ def import_annotations(
     with study.database.transaction():
         known = {one.id: one for one in changed_since(study, slide.id, 0)}
         # QuPath may have given a shape a new id.
-        twins = {_likeness(one): one for one in known.values() if not one.deleted}
+        unnamed = known.keys() - {one.id for one in found.annotations}
+        twins = {_likeness(known[it]): it for it in sorted(unnamed) if not known[it].deleted}
         for theirs in found.annotations:
-            ours = known.get(theirs.id) or twins.get(_likeness(theirs))
+            ours = known.get(theirs.id) or known.get(twins.get(_likeness(theirs), ""))
             merged = _merged(study, slide, ours, theirs)
             if merged != ours:
                 merged = write_version(study, slide.id, ours, merged, author)
-            known[merged.id] = twins[_likeness(merged)] = merged
+            known[merged.id] = merged
             if ours is None or ours.deleted:
                 outcomes["added"] += 1
             else:

@@ -131,8 +131,9 @@ def _annotation(
     class_name = ": ".join(map(str, names)) if isinstance(names, list) else classified.get("name")
     name = _text(properties.get("name"), "name", MAX_NAME)
     class_name = _text(class_name, "class", MAX_NAME)
+    note = _text(metadata.get(NOTE), "description", MAX_NOTE)
     if given_id is None or given_id in taken:
-        content = digest(shape_digest(geometry), name, class_name)
+        content = digest(shape_digest(geometry), name, class_name, note)
         given_id = str(uuid.uuid5(uuid.NAMESPACE_OID, content))
     effect, version = metadata.get(EFFECT), str(metadata.get(VERSION))
     return Annotation(
@@ -140,7 +141,7 @@ def _annotation(
         kind,
         as_json(geometry),
         name,
-        _text(metadata.get(NOTE), "description", MAX_NOTE),
+        note,
         effect if effect in ("exclude", "add") and kind != "ruler" else "none",
         classification=class_name,
         class_colour=_colour(classified.get("color", classified.get("colorRGB"))),
@@ -182,6 +183,8 @@ def _colour(value: object) -> str:
     """From [red, green, blue], or the packed integer of QuPath before 0.4."""
     if isinstance(value, int):
         return f"#{value & 0xFFFFFF:06x}"
-    if isinstance(value, list) and len(value) >= 3 and all(v in range(256) for v in value):
-        return "#" + bytes(map(int, value[:3])).hex()
-    return ""
+    try:
+        red, green, blue, *_ = value if isinstance(value, list) else []
+        return "#" + bytes(map(int, (red, green, blue))).hex()
+    except (ValueError, TypeError, OverflowError):
+        return ""

@@ -11,6 +11,15 @@ from core.errors import MorphoscopeError
 DECIMALS = 2
 MAX_POINTS = 100_000
 MAX_COORDINATE = 2**30
+# Shapely does not check GeoJSON, so it fails wherever a part is first used.
+_MALFORMED = (
+    shapely.errors.ShapelyError,
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    OverflowError,
+)
 
 
 class BadShape(MorphoscopeError):
@@ -21,13 +30,7 @@ def read_shape(geometry: object) -> shapely.Geometry:
     try:
         with np.errstate(invalid="ignore"):
             found = shapely.force_2d(shape(geometry))
-    except (
-        shapely.errors.ShapelyError,
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-    ) as error:
+    except _MALFORMED as error:
         raise BadShape("its geometry is not GeoJSON") from error
     points = shapely.get_coordinates(found)
     if not (np.abs(points) < MAX_COORDINATE).all():

@@ -45,7 +45,7 @@ export function mixTable({ rows, complete }) {
   const title = "This region's part of the slide's log-odds";
   return [
     h(
-      "table.mix",
+      "table.region-mix",
       {},
       h("tr", {}, columns.map((text) => h("th", { scope: "col" }, text))),
       body,
