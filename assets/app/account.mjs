@@ -32,13 +32,15 @@ export function drawAccount({ me, accounts, presenting }) {
 }
 
 function passwordForm(name) {
-  const password = h("input.form-control", { type: "password", autocomplete: "current-password", required: true });
+  const password = h("input.form-control", { type: "password", autocomplete: "current-password" });
+  password.required = true;
   const problem = h("span", { role: "alert" });
   async function onsubmit(event) {
     event.preventDefault();
     const body = new URLSearchParams({ name, password: password.value });
     password.value = problem.textContent = "";
-    await request("sign-in", {}, { method: "POST", body }).catch((error) => (problem.textContent = error.message));
+    const explain = (error) => (problem.textContent = error.message);
+    await request("sign-in", {}, { method: "POST", body }).catch(explain);
     await refresh();
   }
   return h(

@@ -35,7 +35,8 @@ function draw() {
   redraw(byId("activity"), doing, () => doing && [h("span.pulse"), doing]);
   drawAccount(status);
   const again = signInAgain(status);
-  redraw(byId("notices"), [Boolean(again) || trouble], () => again || (trouble && h("div.notice", {}, trouble)));
+  const notice = () => again ?? (trouble && h("div.notice", {}, trouble));
+  redraw(byId("notices"), Boolean(again) || trouble, notice);
 }
 
 export function startHeader() {
@@ -45,6 +46,7 @@ export function startHeader() {
   };
   // A click whose request failed must not look as if it had worked.
   addEventListener("unhandledrejection", ({ reason }) => {
+    if (reason.status === 401) return;
     fill(byId("notices"), h("div.notice", {}, reason.message));
     setTimeout(() => (byId("notices").signature = null), NOTICE_MS);
   });
