@@ -88,4 +88,5 @@ def gallery(sample: Sample, prototype: int, kind: str) -> list[Patch]:
     queues = (order[owners == owner][:PER_GALLERY] for owner in owners[firsts])
     in_turn = (one for turn in zip_longest(*queues) for one in turn if one is not None)
     every_row = np.concatenate(rows)
-    return [patch_at(*sample[places[one]], every_row[one]) for one in islice(in_turn, PER_GALLERY)]
+    chosen = ((sample[int(places[one])], every_row[one]) for one in islice(in_turn, PER_GALLERY))
+    return [patch_at(slide, index, row) for (slide, index), row in chosen]

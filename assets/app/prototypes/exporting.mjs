@@ -41,7 +41,7 @@ export function showExport(model, hasExamples, onExamples) {
   }
 
   const offer = (label, text, file, name = file) => {
-    const onclick = () => attempt("Making the file…", () => download(file, name), "Done. It is in your downloads.");
+    const onclick = () => attempt("Making the file…", () => download(file, name), "Downloaded.");
     return h("div.offered", {}, button(label, onclick), h("span.quiet", {}, text));
   };
   const examples = h("input", { type: "checkbox", checked: hasExamples, onchange });

@@ -150,7 +150,8 @@ function draw() {
   const own = view;
   keepLoaded(own.texts, JSON.stringify([status.changes, model.prototypes]), () => loadTexts(own));
   // Full galleries stay as they are while somebody looks at them.
-  const wanted = own.lacking === false ? own.patches.key ?? "again" : status.changes;
+  const news = own.found?.patients ? `${status.slides_waiting} waiting` : status.changes;
+  const wanted = own.lacking === false ? (own.patches.key ?? news) : news;
   if (own.cards) keepLoaded(own.patches, wanted, () => loadPatches(own));
   const described = model.prototypes.map((one) => !one.description.trim());
   redraw(heading, [own.key, described, own.found?.patients, canEdit()], headingParts);
