@@ -60,7 +60,7 @@ _VERSIONS = """SELECT id, author, written_at, version, content IS NULL AS delete
 
 def _annotation(row: sqlite3.Row) -> Annotation:
     columns = {name: row[name] for name in _COLUMNS} | {"deleted": bool(row["deleted"])}
-    return Annotation(**columns, **json.loads(row["content"]))
+    return Annotation(**(json.loads(row["content"]) | columns))
 
 
 def changed_since(study: Study, slide_id: str, version: int) -> list[Annotation]:

@@ -11,7 +11,7 @@ from core.pipeline.analyse import analyse
 from core.study.annotations import annotations_of
 from tests.browser.looking import set_view, settle, stage_pixels
 from tests.serving import serving, until
-from tests.test_annotations import AWKWARD, amend, draw
+from tests.test_annotations import AWKWARD, LINE, amend, draw
 from tests.test_geojson import RING, feature
 
 
@@ -71,6 +71,10 @@ def test_drawing_measuring_and_excluding_on_a_turned_slide(page, study, opened):
         np.array([(900, 600), (1500, 1400)]), abs=4
     )
     assert float(size.inner_text().removesuffix(" µm")) == pytest.approx(500, abs=3)
+
+    unscaled = """async (line) =>
+        (await import('./assets/app/annotations/shapes.mjs')).sizeText(line, null)"""
+    assert page.evaluate(unscaled, LINE) == "50.0 px"
 
     page.keyboard.press("q")
     hand.click((800, 700), (1700, 800))

@@ -16,7 +16,13 @@ importing.title = "Add annotations from a QuPath GeoJSON file";
 exporting.title = "Save the prototype regions and annotations as GeoJSON, for QuPath";
 let slideId = null;
 
-export const exchange = h("div", {}, h("div.exchange", {}, h("span.quiet.small", {}, "QuPath"), importing, exporting), chooser, outcome);
+export const exchange = h(
+  "div",
+  {},
+  h("div.exchange", {}, h("span.quiet.small", {}, "QuPath"), importing, exporting),
+  chooser,
+  outcome,
+);
 
 async function reporting(doing, work) {
   const { slide } = scene;
@@ -37,7 +43,9 @@ async function exportFile(slide, path) {
   h("a", { href, download: `${slide.name}.geojson` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
   return [
-    mapped ? "Exported, with the prototype regions." : "Exported the annotations only: there is no finished map.",
+    mapped
+      ? "Exported, with the prototype regions."
+      : "Exported the annotations only: there is no finished map.",
     failures().some((book) => book.slide.id === slide.id) && "Changes that are not saved are not in it.",
   ].filter(Boolean);
 }

@@ -41,7 +41,10 @@ function cornerHandles(geometry, path, scale) {
 /** Each is `at` a point, and `drag(point)` gives the geometry that would result. */
 export function handlesOf({ kind, geometry }, scale) {
   const { left, top, right, bottom, middle } = boxOf(geometry);
-  const shifted = ([x, y]) => (path) => path.map((at) => [at[0] + x - middle[0], at[1] + y - middle[1]]);
+  const shifted =
+    ([x, y]) =>
+    (path) =>
+      path.map((at) => [at[0] + x - middle[0], at[1] + y - middle[1]]);
   const mover = { at: middle, moves: true, drag: (to) => withPaths(geometry, shifted(to)) };
   if (Math.hypot(right - left, bottom - top) * scale < ROOMY_PX) return [mover];
   const all = paths(geometry);

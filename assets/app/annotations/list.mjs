@@ -38,7 +38,8 @@ const cells = (item) => [titleOf(item), EFFECTS[item.effect] ?? sizeText(item.ge
 
 function row(item, onclick, properties) {
   const [title, size] = cells(item);
-  const warning = item.contested && canEdit() && h("span.tag.warning", { title: "Two people changed this at once" }, "!");
+  const warning =
+    item.contested && canEdit() && h("span.tag.warning", { title: "Two people changed this at once" }, "!");
   const parts = [swatch(colourOf(item)), h("span.name", {}, title), warning, h("span.quiet.small", {}, size)];
   return h("button.row-button", { onclick, title, ...properties }, parts);
 }
@@ -69,9 +70,23 @@ export function drawList(stage) {
     binOpen = !binOpen;
     drawList(stage);
   };
-  redraw(bin, [looks(latest), binOpen], () => latest.length > 0 && [
-    h("button.button.link", { onclick: toggle, ariaExpanded: binOpen }, `Deleted (${count(deleted.length)})`),
-    binOpen && h("p.quiet.small", {}, "Click one to bring it back."),
-    binOpen && h("div.annotation-list", {}, latest.map((one) => row(one, () => bringBack(one.id)))),
-  ]);
+  redraw(
+    bin,
+    [looks(latest), binOpen],
+    () =>
+      latest.length > 0 && [
+        h(
+          "button.button.link",
+          { onclick: toggle, ariaExpanded: binOpen },
+          `Deleted (${count(deleted.length)})`,
+        ),
+        binOpen && h("p.quiet.small", {}, "Click one to bring it back."),
+        binOpen &&
+          h(
+            "div.annotation-list",
+            {},
+            latest.map((one) => row(one, () => bringBack(one.id))),
+          ),
+      ],
+  );
 }

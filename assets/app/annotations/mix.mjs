@@ -23,21 +23,31 @@ function tally(geometry, { xy, prototype, evidence, summary }) {
 export function mixOf({ kind, geometry, effect }) {
   const { map, slide } = scene;
   if (kind === "ruler" || effect === "exclude" || slide.hidden || !map?.cells) return null;
-  if (cached.geometry !== geometry || cached.map !== map) cached = { geometry, map, rows: tally(geometry, map) };
+  if (cached.geometry !== geometry || cached.map !== map)
+    cached = { geometry, map, rows: tally(geometry, map) };
   return { rows: cached.rows, complete: map.summary.complete };
 }
 
 const evidenceCell = (value) => h(`td.${value < 0 ? "against" : "for"}`, {}, signed(value));
 
 export function mixTable({ rows, complete }) {
-  const [patches, evidence] = ["patches", "evidence"].map((key) => rows.reduce((sum, row) => sum + row[key], 0));
-  if (!patches) return h("p.quiet.small", {}, complete ? "No analysed patch has its centre here." : "Not analysed yet.");
+  const [patches, evidence] = ["patches", "evidence"].map((key) =>
+    rows.reduce((sum, row) => sum + row[key], 0),
+  );
+  if (!patches)
+    return h("p.quiet.small", {}, complete ? "No analysed patch has its centre here." : "Not analysed yet.");
   const { prototypes, training } = scene.model;
   const explained = Boolean(training) && complete;
   const body = rows.map(({ index, ...row }) => {
     const { name, colour } = prototypes[index];
     const share = h("td", {}, percent(row.patches / patches));
-    return h("tr", {}, h("td", { title: name }, swatch(colour), name), share, explained && evidenceCell(row.evidence));
+    return h(
+      "tr",
+      {},
+      h("td", { title: name }, swatch(colour), name),
+      share,
+      explained && evidenceCell(row.evidence),
+    );
   });
   const columns = [counted(patches, "patch", "patches"), "Share", explained && "Evidence"].filter(Boolean);
   const favoured = training?.[evidence < 0 ? "negative" : "positive"];
@@ -47,7 +57,11 @@ export function mixTable({ rows, complete }) {
     h(
       "table.region-mix",
       {},
-      h("tr", {}, columns.map((text) => h("th", { scope: "col" }, text))),
+      h(
+        "tr",
+        {},
+        columns.map((text) => h("th", { scope: "col" }, text)),
+      ),
       body,
       explained && h("tr.total", { title }, h("td", { colSpan: 2 }, verdict), evidenceCell(evidence)),
     ),

@@ -35,7 +35,10 @@ const hatching = (() => {
 
 /** A dark edge keeps any colour visible on glass, tissue and maps alike. */
 function strokeWithEdge(context, path, colour, width, scale) {
-  for (const [style, pixels] of [[INK, width + 2], [colour, width]]) {
+  for (const [style, pixels] of [
+    [INK, width + 2],
+    [colour, width],
+  ]) {
     Object.assign(context, { strokeStyle: style, lineWidth: pixels / scale, lineJoin: "round" });
     context.stroke(path);
   }
@@ -44,7 +47,10 @@ function strokeWithEdge(context, path, colour, width, scale) {
 function endTicks(geometry, scale) {
   const ticks = new Path2D();
   for (const path of paths(geometry).filter(({ length }) => length > 1)) {
-    for (const [[x, y], next] of [[path[0], path[1]], [path.at(-1), path.at(-2)]]) {
+    for (const [[x, y], next] of [
+      [path[0], path[1]],
+      [path.at(-1), path.at(-2)],
+    ]) {
       const turn = Math.atan2(next[1] - y, next[0] - x);
       const [dx, dy] = [(-6 * Math.sin(turn)) / scale, (6 * Math.cos(turn)) / scale];
       ticks.moveTo(x - dx, y - dy);
@@ -70,16 +76,24 @@ function labelPoint(geometry, { scale, degrees }) {
   const height = ([x, y]) => -(x * sin + y * cos) * scale;
   const points = paths(geometry).flat();
   const highest = points.reduce((a, b) => (height(b) > height(a) ? b : a));
-  const level = points.length === 5 && points.find((p) => p !== highest && p.join() !== highest.join() && height(highest) - height(p) < 1);
+  const level =
+    points.length === 5 &&
+    points.find((p) => p !== highest && p.join() !== highest.join() && height(highest) - height(p) < 1);
   return level ? highest.map((value, axis) => (value + level[axis]) / 2) : highest;
 }
 
 function label(context, view, item) {
   const letters = [...(item.name || item.classification || "")];
   const name = letters.length > MAX_LETTERS ? `${letters.slice(0, MAX_LETTERS).join("")}…` : letters.join("");
-  const text = [EFFECTS[item.effect], name, sizeText(item.geometry, scene.slide.mpp)].filter(Boolean).join(" · ");
+  const text = [EFFECTS[item.effect], name, sizeText(item.geometry, scene.slide.mpp)]
+    .filter(Boolean)
+    .join(" · ");
   atScreenSize(context, view, labelPoint(item.geometry, view), () => {
-    Object.assign(context, { font: "500 12px Inter, sans-serif", textAlign: "center", fillStyle: `${INK}e6` });
+    Object.assign(context, {
+      font: "500 12px Inter, sans-serif",
+      textAlign: "center",
+      fillStyle: `${INK}e6`,
+    });
     const width = context.measureText(text).width + 12;
     context.beginPath();
     context.roundRect(-width / 2, -30, width, 20, 4);
@@ -116,7 +130,8 @@ export function paintAnnotations(context, stage) {
       context.fill(outline, "evenodd");
     }
     strokeWithEdge(context, outline, colour, active(item) ? 2.5 : 1.5, view.scale);
-    if (item.kind === "ruler") strokeWithEdge(context, endTicks(item.geometry, view.scale), colour, 1.5, view.scale);
+    if (item.kind === "ruler")
+      strokeWithEdge(context, endTicks(item.geometry, view.scale), colour, 1.5, view.scale);
   }
   const large = items.filter(({ geometry }) => {
     const { left, top, right, bottom } = boxOf(geometry);

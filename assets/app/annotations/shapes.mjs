@@ -41,7 +41,12 @@ const ringArea = (ring) => Math.abs(sum(edges(ring).map(([a, b]) => (a[0] - b[0]
 
 /** An area less its holes, or a length. */
 export const sizeOf = once((geometry) => {
-  if (!isArea(geometry)) return sum(paths(geometry).flatMap(edges).map((edge) => distance(...edge)));
+  if (!isArea(geometry))
+    return sum(
+      paths(geometry)
+        .flatMap(edges)
+        .map((edge) => distance(...edge)),
+    );
   const polygons = geometry.type === "Polygon" ? [geometry.coordinates] : geometry.coordinates;
   return sum(polygons.map(([shell, ...holes]) => ringArea(shell) - sum(holes.map(ringArea))));
 });
@@ -92,7 +97,9 @@ export function itemAt(items, [x, y], reach) {
     return x > left - reach && x < right + reach && y > top - reach && y < bottom + reach;
   });
   const touched = ({ geometry }) =>
-    paths(geometry).flatMap(edges).some((edge) => distanceToEdge([x, y], edge) < reach);
+    paths(geometry)
+      .flatMap(edges)
+      .some((edge) => distanceToEdge([x, y], edge) < reach);
   const around = near.filter(({ geometry }) => isArea(geometry) && enclosing(geometry)(x, y));
   return near.findLast(touched) ?? around.sort((a, b) => sizeOf(a.geometry) - sizeOf(b.geometry))[0];
 }

@@ -19,14 +19,25 @@ const undo = () => drawing.undoable.length && bringBack(drawing.undoable.at(-1))
 
 /** Rows for the list of keys: [label, meaning, keys, action]. */
 export const annotationKeys = () => [
-  ...Object.entries(TOOLS).map(([tool, { title, key }]) => [key, title, [key.toLowerCase()], () => toggleTool(tool)]),
+  ...Object.entries(TOOLS).map(([tool, { title, key }]) => [
+    key,
+    title,
+    [key.toLowerCase()],
+    () => toggleTool(tool),
+  ]),
   ["H", "Hide or show the annotations", ["h"], toggleHidden],
-  ["Del", "Delete the selected annotation; Ctrl+Z undoes it", ["delete", "backspace"], () => canEdit() && selected() && remove(drawing.selected)],
+  [
+    "Del",
+    "Delete the selected annotation; Ctrl+Z undoes it",
+    ["delete", "backspace"],
+    () => canEdit() && selected() && remove(drawing.selected),
+  ],
 ];
 
 /** What a key does in the middle of drawing, before the viewer's own keys get it. */
 function actionOf({ key, ctrlKey, metaKey }, stage) {
-  if ((ctrlKey || metaKey) && key.toLowerCase() === "z") return drawing.sketch ? () => dropCorner(stage) : undo;
+  if ((ctrlKey || metaKey) && key.toLowerCase() === "z")
+    return drawing.sketch ? () => dropCorner(stage) : undo;
   if (key === "Escape" && (drawing.tool || drawing.sketch)) return () => chooseTool(null);
   if (key === "Escape" && selected()) return () => update({ selected: null });
   if (!drawing.tool || !drawing.sketch) return null;
@@ -44,7 +55,11 @@ function drawTools(stage) {
   bar.hidden = !canEdit();
   redraw(buttons, tool, () =>
     Object.entries(TOOLS).map(([name, { title, key }]) => {
-      return h("button", { onclick: () => toggleTool(name), ariaPressed: name === tool, title: `Key ${key}` }, title);
+      return h(
+        "button",
+        { onclick: () => toggleTool(name), ariaPressed: name === tool, title: `Key ${key}` },
+        title,
+      );
     }),
   );
   redraw(state, saveState(), saveState);
@@ -54,7 +69,9 @@ function drawTools(stage) {
     return undoing && h("p.small.quiet", {}, "Deleted. ", button("Undo", undo, "link"));
   });
   const failed = failures();
-  redraw(trouble, [scene.slide.id, failed.map(({ slide, failure }) => [slide.id, failure])], () => failed.map(failureLine));
+  redraw(trouble, [scene.slide.id, failed.map(({ slide, failure }) => [slide.id, failure])], () =>
+    failed.map(failureLine),
+  );
   stage.host.classList.toggle("drawing", Boolean(tool));
 }
 
