@@ -44,6 +44,7 @@ def extract(
     exact: Annotated[bool, Option("--exact", help="Plain float32 on any device.")] = False,
     study_folder: options.StudyFolder = options.STUDY,
     as_json: options.AsJson = False,
+    _models: options.UnusedModels = None,
 ) -> None:
     """Compute and store the features of slides. A stopped run carries on where it was."""
     from core.pipeline import extract as step

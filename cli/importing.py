@@ -22,6 +22,7 @@ def import_features(
     ] = None,
     study_folder: options.StudyFolder = options.STUDY,
     as_json: options.AsJson = False,
+    _models: options.UnusedModels = None,
 ) -> None:
     """Take features from CLAM, TRIDENT, STAMP, marugoto or bare tensors. Slides are optional."""
     from core.pipeline import importing as step

@@ -21,6 +21,7 @@ def labels(
     ] = None,
     study_folder: options.StudyFolder = options.STUDY,
     as_json: options.AsJson = False,
+    _models: options.UnusedModels = None,
 ) -> None:
     """Join tables of labels to the study's slides and patients."""
     files = [(path.name, _read(path)) for path in tables]

@@ -45,3 +45,5 @@ PrototypeCount = Annotated[
     int | None,
     Option("--prototypes", min=2, max=50, help="How many to find. Default: automatic."),
 ]
+UnusedModels = Annotated[Path | None, Option("--models", hidden=True)]
+"""So that a script can give every command the same two folders."""

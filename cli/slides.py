@@ -27,6 +27,7 @@ def add(
     patient: Annotated[str | None, Option(help="Their patient.")] = None,
     study_folder: options.StudyFolder = options.STUDY,
     as_json: options.AsJson = False,
+    _models: options.UnusedModels = None,
 ) -> None:
     """Add slides to the study. Adding one again updates it. The files are only read."""
     from core.slides.decoders import Decoders
@@ -39,14 +40,15 @@ def add(
 
 
 def slides(
-    study_folder: options.StudyFolder = options.STUDY, as_json: options.AsJson = False
+    study_folder: options.StudyFolder = options.STUDY,
+    as_json: options.AsJson = False,
+    _models: options.UnusedModels = None,
 ) -> None:
     """List the study's slides."""
-    study = Study(study_folder)
-    found = study.slides.all()
+    found = Study(study_folder).slides.all() if study_folder.exists() else []
     _list(found, as_json)
     if not found:
-        say(f"{study.folder} has no slides yet. Add some with `morphoscope add FOLDER`.")
+        say(f"{study_folder} has no slides yet. Add some with `morphoscope add FOLDER`.")
 
 
 def add_slides(

@@ -11,7 +11,7 @@ def test_the_demo_is_built_once_by_the_real_pipeline(run, study, encoder, monkey
     arguments = ("demo", "--prepare", "--encoder", encoder, "--study", study.folder)
     run(*arguments)
     stored = {path: path.stat().st_mtime_ns for path in study.folder.glob("*/**/*.*")}
-    assert len([path for path in stored if path.suffix == ".safetensors"]) == 2 * 12
+    assert len([path for path in stored if path.suffix == ".safetensors"]) == 3 * 12
 
     run(*arguments)
     assert {path: path.stat().st_mtime_ns for path in study.folder.glob("*/**/*.*")} == stored

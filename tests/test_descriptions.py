@@ -195,9 +195,9 @@ def test_an_artefact_has_no_part_in_training_or_in_a_call(run, inked, tmp_path, 
     run("export", "m", "secret-0-0", "-o", tmp_path / "patches.csv")
     rows = csv.DictReader(io.StringIO((tmp_path / "patches.csv").read_text("utf-8-sig")))
     assert sum(float(row["evidence"]) == 0 for row in rows) == 12
+    assert run(*TRAIN, "--head", "linear", "--json").json["auc"] < 0.8
 
 
-@pytest.mark.xfail(reason="core.pipeline.train does not call keep_copies yet")
 def test_a_revision_made_by_training_carries_the_descriptions(run, inked, tmp_path):
     run(*TRAIN, "--head", "linear")
     assert travelling.read_copy(Models(tmp_path / "models").find("m@2"))[inked[2]].name == "Ink"

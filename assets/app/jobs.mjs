@@ -36,7 +36,7 @@ function details(job) {
       h(
         "div.quiet",
         { title: "Where the time goes: waiting for the slide file, or running the encoder" },
-        `${job.per_s.toFixed(0)} a second · reading ${reading}%, encoding ${100 - reading}%`,
+        `${+job.per_s.toPrecision(job.per_s < 100 ? 2 : 3)} a second · reading ${reading}%, encoding ${100 - reading}%`,
       ),
   ];
 }

@@ -78,13 +78,13 @@ def gather(study: Study, asked: Question) -> Cohort:
             if len(classes) > 1:
                 conflicts.append(bag[0].patient or "")
             elif any(slide.id in contradicted for slide in bag):
-                left_out[f"contradictory rows for {question.target}"] += 1
+                left_out[f"their rows disagree about {question.target}"] += 1
             elif not classes:
-                left_out[f"no {question.target}"] += 1
+                left_out[f"their {question.target} is missing"] += 1
             elif not classes & {question.positive, question.negative}:
-                left_out[f"another class of {question.target}"] += 1
+                left_out[f"their {question.target} is of a third class"] += 1
             elif group is None:
-                left_out[f"no {question.group_by}"] += 1
+                left_out[f"their {question.group_by} is missing"] += 1
             else:
                 members.append(Member(tuple(bag), question.positive in classes, group))
     if conflicts:
@@ -92,7 +92,8 @@ def gather(study: Study, asked: Question) -> Cohort:
             f"Slides of one patient have different values of {question.target}: "
             f"{_listed(conflicts)}. Correct the table, or train per slide (--per-slide)."
         )
-    notes = [f"Left out for {reason}: {count:,}." for reason, count in left_out.items()]
+    units = "Slides" if question.per_slide else "Patients"
+    notes = [f"{units} left out because {why}: {count:,}." for why, count in left_out.items()]
     if alone := sum(member.slides[0].patient is None for member in members):
         notes.append(
             f"Slides with no patient recorded, each counted as its own patient: {alone:,}. "
@@ -122,6 +123,11 @@ def _spelled(study: Study, asked: Question) -> Question:
             "(--negative); the others are then left out."
         )
     group_by = asked.group_by and study.labels.find_column(asked.group_by)
+    if group_by == target:
+        raise CohortError(
+            f"Folds cannot be grouped by {target}, which is what is predicted. Choose a column "
+            "such as the site."
+        )
     return Question(target, positive, others[0], group_by, asked.per_slide)
 
 

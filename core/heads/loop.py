@@ -128,7 +128,7 @@ def _optimiser(
 ) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.OneCycleLR | None]:
     decayed = [value for name, value in network.named_parameters() if _decays(name, value)]
     others = [value for name, value in network.named_parameters() if not _decays(name, value)]
-    groups = [{"params": decayed}, {"params": others, "weight_decay": 0.0}]
+    groups: list[dict] = [{"params": decayed}, {"params": others, "weight_decay": 0.0}]
     if not schedule.one_cycle:
         return torch.optim.Adam(groups, schedule.rate, weight_decay=schedule.weight_decay), None
     optimiser = torch.optim.AdamW(

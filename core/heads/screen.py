@@ -18,9 +18,12 @@ class Screen:
 
     prototypes: Prototypes
     artefacts: np.ndarray
+    earlier: "Screen | None" = None
+    """Marks on prototypes that were since replaced."""
 
     def passes(self, features: np.ndarray) -> np.ndarray:
-        return ~np.isin(self.prototypes.assign(features)[0], self.artefacts)
+        clean = ~np.isin(self.prototypes.assign(features)[0], self.artefacts)
+        return clean & self.earlier.passes(features) if self.earlier else clean
 
     def cleaned(self, bag: Bag) -> Bag:
         masks = (np.concatenate(list(map(self.passes, Bag([one]).chunks()))) for one in bag.sources)
@@ -30,6 +33,7 @@ class Screen:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {**self.prototypes.to_arrays(), "artefacts": self.artefacts}
+        arrays |= self.earlier.to_arrays() if self.earlier else {}
         return {_PREFIX + name: array for name, array in arrays.items()}
 
     @classmethod
@@ -37,5 +41,7 @@ class Screen:
         own = {
             name.removeprefix(_PREFIX): a for name, a in arrays.items() if name.startswith(_PREFIX)
         }
-        artefacts = own.pop("artefacts", None)
-        return None if artefacts is None else cls(Prototypes.from_arrays(own).to(device), artefacts)
+        if "artefacts" not in own:
+            return None
+        prototypes = Prototypes.from_arrays(own).to(device)
+        return cls(prototypes, own["artefacts"], cls.from_arrays(own, device))

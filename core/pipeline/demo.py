@@ -91,7 +91,6 @@ def build_demo(engine: Engine, models: Models, encoder: str, progress: Progress)
             progress=progress,
         ).model
         study.set("demo_model", model.id)
-        keep_copies(study, model)
     _analyse_all(engine, slides, model, progress)
     return model
 

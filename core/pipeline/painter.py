@@ -58,7 +58,7 @@ class Painter:
         # Only the unbroken start of the order is a fair sample: zooming pulled the rest forward.
         even = int(pending[0]) if len(pending) else len(labels)
         shares = np.bincount(labels[:even], minlength=self._prototypes.count) / max(1, even)
-        summary = {
+        summary: dict[str, Any] = {
             "complete": complete,
             "side_px": layout.side_px,
             "patches": len(labels),
@@ -66,7 +66,6 @@ class Painter:
             "sampled": even,
             "unreadable": len(layout.unreadable_xy),
             "shares": shares.tolist(),
-            "warnings": _warnings(layout, shares.max() if complete else 0),
             "regions": self._slide.regions and json.loads(self._slide.regions),
             "call": None,
         }
@@ -81,6 +80,9 @@ class Painter:
             elif even >= MIN_SAMPLE and "attention" not in classifier.blend.weights:
                 sample = take(patches, slice(even))
                 summary["call"] = _provisional(classifier, sample, xy, layout.side_px)
+        # A trained model knows better whether a uniform slide is strange.
+        doubtful = complete and (summary["call"] or {}).get("unfamiliar", True)
+        summary["warnings"] = _warnings(layout, shares.max() if doubtful else 0)
         slide_map = SlideMap(_arrays(xy, layout.unreadable_xy, labels, values), summary)
         self._files.write(slide_map)
         return slide_map
@@ -139,7 +141,7 @@ def _warnings(layout: Layout, largest_share: float) -> list[str]:
         warnings.append(f"{damaged} patches are damaged in the file and were left out.")
     if largest_share > DOMINANT_SHARE:
         warnings.append(
-            f"{largest_share:.0%} of this slide falls in one prototype. Unless the tissue is "
-            "that uniform, its staining or scanner differs from what the model has seen."
+            f"Over {DOMINANT_SHARE:.0%} of this slide falls in one prototype. Unless the tissue "
+            "is that uniform, its staining or scanner differs from what the model has seen."
         )
     return warnings

@@ -32,6 +32,7 @@ from core.recipe import Recipe
 from core.results.models import Model, Models, check_name
 from core.results.naming import named_prototypes
 from core.results.patients import write_held_out
+from core.results.travelling import keep_copies
 
 GALLERY_ROWS = 256
 SCALE_SLIDES = 200
@@ -106,6 +107,7 @@ def train(
     card["synthetic"] = bool(study.setting("synthetic"))
     card["training"] = {
         **_cohort_json(cohort, overlap),
+        "screened": screen is not None,
         "artefacts_left_out": screen.artefacts.tolist() if screen else [],
         "settings": asdict(settings),
         "heads": list(classifier.blend.weights),
@@ -116,6 +118,7 @@ def train(
     }
     arrays = prototype_arrays(prototypes) | classifier.to_arrays()
     model = models.publish(name, recipe, arrays, card)
+    keep_copies(study, model)
     write_held_out(study, model, _by_slide(cohort, scores))
     slides = [slide for member in cohort.members for slide in member.slides[:1]]
     index_samples(engine, model, dict.fromkeys(slides, GALLERY_ROWS))
@@ -161,7 +164,12 @@ class _Learner:
 def _screen(engine: Engine, earlier: Model) -> Screen | None:
     named = named_prototypes(engine.study, earlier)
     marked = np.flatnonzero([prototype.artefact for prototype in named])
-    return Screen(load(earlier, engine.device)[0], marked) if len(marked) else None
+    prototypes, classifier = load(earlier, engine.device)
+    inherited = classifier and classifier.screen
+    # Marks on its own prototypes may have been taken back; those on older ones stand.
+    if inherited and inherited.prototypes.centres.equal(prototypes.centres):
+        inherited = inherited.earlier
+    return Screen(prototypes, marked, inherited or None) if len(marked) else inherited or None
 
 
 def _with_features(

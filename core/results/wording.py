@@ -7,7 +7,7 @@ def training_facts(model: Model) -> dict[str, str]:
     training = model.card["training"]
     evaluation, counts, unit = training["evaluation"], training["counts"], training["unit"]
     low, high = evaluation["auc_interval"]
-    artefacts = len(training["artefacts_left_out"])
+    screened = "; patches marked as artefact are left out" * training["screened"]
     grouping = training["group_by"] or "patient"
     classes = ", ".join(f"{count:,} {training[side]}" for side, count in counts.items())
     return {
@@ -26,6 +26,5 @@ def training_facts(model: Model) -> dict[str, str]:
             for head, area in evaluation["head_aucs"].items()
         ),
         "Features": model.recipe.title,
-        "Prototypes": str(len(model.shares))
-        + (f"; patches of {artefacts} marked as artefact are left out" if artefacts else ""),
+        "Prototypes": f"{len(model.shares)}{screened}",
     }

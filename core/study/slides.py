@@ -6,6 +6,7 @@ import re
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 
@@ -144,10 +145,11 @@ class Slides:
             "SELECT * FROM slides WHERE id = ? OR name = ?", name_or_id, name_or_id
         )
         if not rows:
-            raise MorphoscopeError(
-                f"This study has no slide named {name_or_id}. `morphoscope slides` lists them, "
-                "and `morphoscope add` adds more."
-            )
+            names = [slide.name for slide in self.all()]
+            begun = [name for name in names if name.casefold().startswith(name_or_id.casefold())]
+            near = ", ".join(begun[:3] or get_close_matches(name_or_id[:MAX_TEXT], names))
+            remedy = f"Did you mean {near}?" if near else "`morphoscope slides` lists them."
+            raise MorphoscopeError(f"This study has no slide named {name_or_id}. {remedy}")
         if len(rows) > 1:
             choices = "; ".join(f"{row['id']} ({row['path']})" for row in rows)
             raise MorphoscopeError(f"Several slides are named {name_or_id}. Use an id: {choices}.")

@@ -46,7 +46,7 @@ def register(dash: Dash, context: Context) -> None:
 
 
 def _untrained(model: Model | None) -> html.Div:
-    title = f"{model.name} has prototypes, and predicts nothing yet" if model else "No model yet"
+    title = f"The model “{model.name}” is not trained yet" if model else "No model yet"
     text = (
         "No EGFR or ER model comes with Morphoscope. To train one, add H&E slides or import their "
         "features, upload a table with each patient's result, and press Train."

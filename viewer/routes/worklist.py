@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from core.results.maps import finished_summaries
 from core.results.models import Model
-from core.results.patients import labels_for, patient_key, pooled_patients
+from core.results.patients import held_out_scores, labels_for, patient_key, pooled_patients
 from core.study.people import Person, Role
 from core.study.reviews import Review, reviews_of
 from core.study.slides import Slide
@@ -35,6 +35,7 @@ def worklist(request: Request) -> Response:
 
 def _results(study: Study, person: Person, model: Model, slides: Sequence[Slide]) -> Iterator[dict]:
     summaries, labels = finished_summaries(study, model), labels_for(study, model)
+    held_out = held_out_scores(study, model)
     hidden = blinded(study, person, model)
     pooled = {
         patient: _brief(summaries.get(patient_key(theirs)))
@@ -68,6 +69,7 @@ def _results(study: Study, person: Person, model: Model, slides: Sequence[Slide]
                 "warnings": summary["warnings"],
             },
             "call": summary and _brief(summary["call"]),
+            "held_out": _brief(held_out.get(slide.id)),
             "patient_call": pooled.get(slide.patient or ""),
             "label": labels.get(slide.id),
             "verdict": next((one.verdict for one in given if one.reviewer == person.name), None),

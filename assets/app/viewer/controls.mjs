@@ -68,7 +68,7 @@ export function startControls(showKeys) {
   fill(
     byId("opacity"),
     h("label.slider", {}, h("span.spread", {}, "Opacity", reading), slider),
-    toggle("fade", "Fade when zoomed in", "From about 5×, outlines take over so that cells show"),
+    toggle("fade", "Fade when zoomed in", "Towards 20×, outlines take over so that cells show"),
   );
   const keys = h("button.row-button.quiet", { onclick: showKeys }, "Keys", h("kbd", {}, "?"));
   fill(byId("display-options"), icc, keys);

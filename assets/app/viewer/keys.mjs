@@ -53,6 +53,8 @@ export function startKeys(stage) {
     h("p.quiet", {}, "Drag to pan. The wheel zooms at the cursor. Click a patch to see others of its prototype."),
   );
   document.body.append(list);
+  // After a drag, the arrows should pan again. Whoever tabs to a slider keeps them.
+  addEventListener("pointerup", ({ target }) => target.type === "range" && setTimeout(() => target.blur()));
   addEventListener("keydown", (event) => {
     const busy = isTyping(event) || document.querySelector(".modal, dialog[open]");
     if (busy || event.defaultPrevented || page() !== "viewer" || !scene.slide) return;

@@ -21,7 +21,8 @@ function certainty({ call }) {
   return call.positive == null ? 0 : Math.abs(logit(call.probability) - logit(study.model.training.threshold));
 }
 
-function contradictsLabel({ call, label }) {
+function contradictsLabel({ held_out: heldOut, call = null, label }) {
+  call = heldOut ?? call;
   const other = study.model.training[call?.positive ? "negative" : "positive"];
   return call?.positive != null && label?.toLowerCase() === other.toLowerCase();
 }

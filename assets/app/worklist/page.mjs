@@ -45,7 +45,7 @@ export function show() {
   const waiting = status.slides_waiting > 0;
   const left = slides.filter((slide) => canAnalyse(slide, model) && !slide.summary).length;
   byId("prepare").hidden = !model || !canEdit() || !(left || waiting);
-  const label = waiting ? "Stop analysing" : `Analyse ${left > 1 ? `all ${count(left)}` : "1"} ahead`;
+  const label = waiting ? "Stop analysing" : `Analyse ${counted(left, "slide")} now`;
   redraw(byId("prepare"), label, () => label);
   byId("find-patterns").hidden = !slides.length || !isOwner();
   byId("add-open").hidden = !isOwner();

@@ -53,16 +53,23 @@ function call(slide) {
     const [name, side] = classOf(study.model, positive);
     return [probability(value), " ", h(`span.${side}`, {}, name)];
   };
-  return [words(slide.call), slide.patient_call && h("div.small", {}, "Patient ", words(slide.patient_call))];
+  const title = "This patient was trained on, so the held-out score is the fair one";
+  return [
+    words(slide.call),
+    slide.patient_call && h("div.small", {}, h("span.quiet", {}, "Patient "), words(slide.patient_call)),
+    slide.held_out && h("div.small", { title }, h("span.quiet", {}, "Held out "), words(slide.held_out)),
+  ];
 }
+
+const pictured = () => study.slides.some((slide) => slide.version);
 
 const trained = () => study.model?.training;
 
 const COLUMNS = [
   { title: "Slide", sort: "name" },
   { title: "Patient", sort: "patient", cell: (slide) => slide.patient },
-  { title: "Stain", sort: "stain", cell: stainOf },
-  { title: "µm/px", sort: "mpp", cell: (slide) => slide.mpp?.toPrecision(3) ?? (slide.version && "Unknown") },
+  { title: "Stain", sort: "stain", cell: stainOf, when: pictured },
+  { title: "µm/px", sort: "mpp", cell: (slide) => slide.mpp?.toPrecision(3) ?? (slide.version && "Unknown"), when: pictured },
   { title: "Prototype mix", cell: mix },
   { title: "Call", sort: "call", cell: call, when: trained },
   { title: "Label", sort: "label", cell: (slide) => slide.label, when: trained },
@@ -107,7 +114,8 @@ export function createTable(host, onSort) {
   }
 
   function draw() {
-    redraw(head, [choice, study.model], () => COLUMNS.map(heading));
+    const hidden = COLUMNS.map(({ when }) => Boolean(when && !when()));
+    redraw(head, [choice, study.model, hidden], () => COLUMNS.map(heading));
     const slides = orderedSlides();
     const first = Math.max(0, Math.floor(host.scrollTop / ROW_PX) - SPARE_ROWS);
     const shown = slides.slice(first, first + Math.ceil(innerHeight / ROW_PX) + 2 * SPARE_ROWS);
@@ -118,8 +126,8 @@ export function createTable(host, onSort) {
       const key = [slide.id, slide.name, slide.version].join();
       const row = rows.get(key) ?? newRow(slide);
       kept.set(key, row);
-      COLUMNS.forEach(({ cell, when }, place) => {
-        row.children[place].hidden = when && !when();
+      COLUMNS.forEach(({ cell }, place) => {
+        row.children[place].hidden = hidden[place];
         const moving = cell === state && slide.job;
         if (cell) redraw(row.children[place], [{ ...slide, job: moving }, study.model?.id, study.model?.prototypes], () => cell(slide));
       });
