@@ -253,7 +253,7 @@ class _Join:
             ours += f", and its patients are {some(dict.fromkeys(self._patients.values()))}"
         return (
             f"No row of {table.name} matches a slide. Its column {key} holds {theirs}. {ours}. "
-            "If the ids are in another column, name it with --slide-column or --patient-column."
+            "If the ids are in another column, name it (--slide-column or --patient-column)."
         )
 
 

@@ -4,6 +4,7 @@ They are plain subprocesses. `multiprocessing` would import the parent's main mo
 them, torch and all, and its pools fail every pending call when one process dies.
 """
 
+import logging
 import os
 import pickle
 import queue
@@ -154,6 +155,8 @@ def _receive(pipe: IO[bytes]) -> bytes:
 def serve() -> None:
     """The whole life of a decoder process."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A damaged file gets an error of ours, which names it.
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     # Whatever a library prints must stay out of the replies.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
