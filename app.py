@@ -5,7 +5,19 @@ import sys
 
 import typer
 
-from cli import analysis, backup, importing, labels, results, serving, slides, training, users
+from cli import (
+    analysis,
+    annotations,
+    backup,
+    importing,
+    labels,
+    prototypes,
+    results,
+    serving,
+    slides,
+    training,
+    users,
+)
 from cli.output import complain
 from core.errors import MorphoscopeError
 
@@ -30,6 +42,8 @@ for command in (
     training.train,
     results.predict,
     results.export,
+    prototypes.prototypes,
+    annotations.import_annotations,
     backup.backup,
 ):
     app.command()(command)

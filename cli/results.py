@@ -206,13 +206,12 @@ def _slide_file(
         from core.results.geojson import slide_geojson
 
         return slide_geojson(engine.study, slide, model, slide_map)
-    from platformdirs import user_cache_path
-
     from core.results.report import case_report
+    from core.slides.cache import usual_folder
     from core.slides.display import Display
 
     _patient_calls(engine, model, [slide.patient], progress)
-    with closing(Display(engine.decoders, user_cache_path("morphoscope") / "tiles")) as display:
+    with closing(Display(engine.decoders, usual_folder())) as display:
         return case_report(engine.study, display, model, slide, slide_map)
 
 

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
-from platformdirs import user_cache_path
-
 from core.progress import Progress
 from core.results.models import Models
+from core.slides.cache import usual_folder
 from core.slides.decoders import Decoders
 from core.slides.display import Display
 from core.study.study import Study
@@ -39,5 +38,5 @@ def open_context(
     study: Study, models: Models, decoders: Decoders, *, presenting: bool = False
 ) -> Iterator[Context]:
     study = study.under_pseudonyms() if presenting else study
-    with closing(Display(decoders, user_cache_path("morphoscope") / "tiles")) as display:
+    with closing(Display(decoders, usual_folder())) as display:
         yield Context(study, models, decoders, display, presenting)

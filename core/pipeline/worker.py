@@ -47,8 +47,9 @@ class Worker:
 
     def run(self, job: Job) -> None:
         self.jobs.move(job.id, before="queued", after="running")
-        # Opening a slide is no request to download anything; starting any other job is.
-        outer_download, self.engine.download = self.engine.download, job.request.slide_id is None
+        # Opening a slide is no request to download anything; the owner starting other work is.
+        asked = job.request.slide_id is None and job.request.arguments.get("download", True)
+        outer_download, self.engine.download = self.engine.download, asked
         try:
             TASKS[job.request.kind](self.engine, job.request, _JobProgress(self, job))
             self.jobs.move(job.id, before="running", after="done")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import diskcache
+from platformdirs import user_cache_path
 
 MAX_BYTES = 1 << 30
 # A full disk or a deleted folder costs speed, never a tile.
@@ -19,6 +20,10 @@ class _NoPickleDisk(diskcache.Disk):
         if mode not in (diskcache.core.MODE_RAW, diskcache.core.MODE_BINARY):
             raise OSError("The cache holds something other than bytes.")
         return super().fetch(mode, filename, value, read)
+
+
+def usual_folder() -> Path:
+    return user_cache_path("morphoscope") / "tiles"
 
 
 class ByteCache:

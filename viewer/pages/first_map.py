@@ -20,16 +20,13 @@ _OWN = "own"
 
 def layout() -> html.Div:
     own = "A timm or transformers id, a folder, or retccl=/path/to/weights"
+    aim = "A sample of patches is grouped into recurring patterns, called prototypes."
     more = [
         field("Model name", dbc.Input(id="discover-name", value="patterns")),
         field("Number of prototypes", dbc.Input(id="discover-count", placeholder="Automatic")),
     ]
     body = [
-        html.P(
-            "A sample of patches is grouped into recurring patterns, called prototypes. "
-            "No labels are needed.",
-            className="quiet",
-        ),
+        html.Div([html.P(aim, className="quiet"), *more], className="fields"),
         html.H2("1. Tick the H&E slides"),
         dbc.Checklist(id="discover-slides", class_name="slide-choices"),
         html.P(id="discover-slides-note", className="quiet"),
@@ -37,7 +34,6 @@ def layout() -> html.Div:
         dbc.RadioItems(id="discover-encoder", class_name="encoder-choices"),
         dbc.Input(id="discover-own", placeholder=own),
         html.P(id="discover-encoder-note", className="quiet"),
-        html.Div(more, className="fields"),
     ]
     return dialog("discover", "Find tissue patterns", body, "Start", size="xl")
 
@@ -139,6 +135,8 @@ def _slide_label(slide: Slide) -> list[object]:
 
 
 def _slides_note(slides: list[Slide], shown: list[Slide]) -> str:
+    if not slides:
+        return "No slide has an image. Imported features are all taken as H&E."
     note = "Unticked slides are recorded as another stain, and are not analysed."
     if more := sum(slide.is_he for slide in slides) - sum(slide.is_he for slide in shown):
         note += f" {more:,} more slides are not shown, and count as H&E."

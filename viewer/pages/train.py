@@ -25,7 +25,9 @@ _HEADS = {
     "attention": "Attention",
     "prototype": "Prototype",
 }
-_LOSSES = {"": "Each head's own", **{loss.value: loss.value.capitalize() for loss in Loss}}
+_USUAL = " "
+"""The value of a choice that means none. A select shows an empty value as blank."""
+_LOSSES = {_USUAL: "Each head's own", **{loss.value: loss.value.capitalize() for loss in Loss}}
 _PRESETS = {Preset.default.value: "Recommended", Preset.paper.value: "As published"}
 _POSITIVE = re.compile(r"(?i)pos.*|amplified|mut.*|malignant|tumou?r|high|yes|true|1|\+")
 _ENCODER, _HELD, _MODEL = "encoder:", "held:", "model:"
@@ -93,17 +95,14 @@ def register(dash: Dash, context: Context) -> None:
         open_dialog("train")
         columns = study.labels.columns()
         targets = [name for name, found in columns.items() if 2 <= len(found) <= MAX_CLASSES]
-        groups = {name: f"Each {name}" for name, found in columns.items() if len(found) >= 2}
-        starts = {
-            _MODEL
-            + model.reference: f"Keep the prototypes of {model.reference} ({model.recipe.title})"
-            for model in models.all()[0]
-        }
+        groups = {name: f"Each {name}" for name, found in columns.items() if len(found) > 2}
+        known = {model.reference: model.recipe.title for model in models.all()[0]}
+        starts = {_MODEL + name: f"Keep those of {name} ({title})" for name, title in known.items()}
         starts |= {value: f"Find new ones, with {title}" for value, title in _fresh(study).items()}
         usual = (f"{_MODEL}{request.get('model')}", _ENCODER + usual_encoder(study), *starts)
         return (
             *(_options({name: name for name in targets}), request.get("target")),
-            *(_options({"": "Each patient", **groups}), ""),
+            *(_options({_USUAL: "Each patient", **groups}), _USUAL),
             *(_options(starts), next((one for one in usual if one in starts), None)),
         )
 
@@ -135,9 +134,13 @@ def register(dash: Dash, context: Context) -> None:
         if not (given["target"] and given["positive"]):
             raise MorphoscopeError("Choose what to predict, and its positive class.")
         classes = (given["target"], given["positive"], given["negative"])
-        question = Question(*classes, given["group"] or None, bool(given["per-slide"]))
+        question = Question(
+            *classes, (given["group"] or "").strip() or None, bool(given["per-slide"])
+        )
         require_enough(gather(study, question))
-        settings = TrainingSettings(given["head"], given["preset"], given["loss"] or None)
+        settings = TrainingSettings(
+            given["head"], given["preset"], (given["loss"] or "").strip() or None
+        )
         arguments = {
             "models": str(models.folder),
             "name": check_name((given["name"] or "").strip()),
