@@ -9,6 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from core.errors import MorphoscopeError
 from core.geometry import Box
 from core.pipeline import analyse as step
+from core.pipeline import painter
 from core.pipeline.discover import equal_quotas
 from core.results.maps import MapFiles
 from core.results.models import Models
@@ -32,8 +33,8 @@ def test_the_map_of_a_new_slide_is_its_planted_pattern(engine, add, model, tmp_p
 def test_running_shares_ignore_what_zooming_pulled_forward(
     engine, add, model, banded_slide, monkeypatch
 ):
-    monkeypatch.setattr(step, "SHOW_EVERY_S", 0)
-    monkeypatch.setattr(step.time, "monotonic", lambda: 0)
+    monkeypatch.setattr(painter, "SHOW_EVERY_S", 0)
+    monkeypatch.setattr(painter.time, "monotonic", lambda: 0)
     slide = add(banded_slide)
     files = MapFiles(engine.study, model, slide)
     for progress in (StopAfter(16), StopAfter(32, Box(0, 0, 4 * 224, 9999))):
@@ -52,7 +53,7 @@ def test_a_slide_in_one_prototype_is_flagged(engine, add, model, tmp_path):
         planted.write_slide(tmp_path / "s.svs", np.pad(np.ones((3, 3), int), 1, constant_values=-1))
     )
     assert (
-        "100% of this slide falls in one prototype"
+        "Over 90% of this slide falls in one prototype"
         in step.analyse(engine, slide, model).summary["warnings"][0]
     )
 
@@ -63,8 +64,10 @@ def test_a_second_model_of_the_recipe_reuses_the_features(
     slide = add(banded_slide)
     first = step.analyse(engine, slide, model)
     arrays = model.arrays()
-    arrays["centres"] = arrays["centres"][::-1]
-    other = models.publish("bands", model.recipe, arrays, {"shares": model.shares})
+    arrays["prototypes.centres"] = arrays["prototypes.centres"][::-1]
+    other = models.publish(
+        "bands", model.recipe, arrays, {"shares": model.shares, "discovery": {"id": "reversed"}}
+    )
     monkeypatch.delattr(type(engine), "encoder")
     assert (
         step.analyse(engine, slide, other).arrays["prototype"] == 2 - first.arrays["prototype"]

@@ -90,7 +90,7 @@ def test_other_stains_are_left_out(run, tmp_path, models, banded_slide):
         (["predict", "nothing"], 1, "no model named nothing"),
         (["extract"], 1, "no H&E slides"),
         (["discover", "m", "--prototypes", "1"], 2, "--prototypes"),
-        (["serve", "--host", "0.0.0.0"], 1, "would expose"),
+        (["serve", "--host", "0.0.0.0"], 1, "has no accounts"),
     ],
 )
 def test_mistakes_are_explained(run, arguments, status, message):

@@ -88,7 +88,7 @@ def test_a_sample_is_the_start_of_the_finished_file_and_is_not_encoded_twice(
     engine, add, model, banded_slide
 ):
     slide = add(banded_slide)
-    first = sample(engine, slide, model.recipe, 20)
+    first, _ = sample(engine, slide, model.recipe, 20)
     done = extract(engine, slide, model.recipe)
     assert done.encoded == 34
     assert (stored(done)[1][:20] == first).all()
@@ -217,7 +217,7 @@ def test_blank_patches_are_absent_and_not_called_unreadable(
     sharp = (np.arange(36).reshape(6, 6) % 7 % 3 == 1) == mostly_blank
     slide = add(blurred_slide(tmp_path / "s.svs", sharp))
     recipe, seen = replace(model.recipe, reject_blank=True), []
-    first = sample(engine, slide, recipe, 7)
+    first, _ = sample(engine, slide, recipe, 7)
     done = extract(engine, slide, recipe, listener=lambda *batch: seen.append(batch))
 
     layout, live = done.features.layout(), seen[0][0]

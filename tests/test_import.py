@@ -293,7 +293,7 @@ def test_missing_features_name_what_is_wanted_and_what_is_there(engine, study, f
     wanted = import_features(study, folder, "uni").recipe
     slide = study.slides.find("s")
     assert extract(engine, slide, held).encoded == 0
-    assert sample(engine, slide, held, 5).shape == (5, 4)
+    assert sample(engine, slide, held, 5)[0].shape == (5, 4)
     for step in (extract, plan, lambda *given: sample(*given, 5)):
         with pytest.raises(MorphoscopeError, match=r"uni, imported.*hipt, imported, 4 features"):
             step(engine, slide, wanted)

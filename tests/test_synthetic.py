@@ -84,9 +84,9 @@ def test_biomarker_follows_pleomorphic_tumour_but_not_perfectly(seed):
     cases = cohort(seed)
     layouts = [case_layout(case) for case in cases]
     shares = [np.mean(layout[layout != GLASS] == Tissue.PLEOMORPHIC_TUMOUR) for layout in layouts]
-    assert sum(case.positive for case in cases) == 12
+    assert sum(case.positive for case in cases) == 8
     assert 0.9 < roc_auc_score([case.positive for case in cases], shares) < 1
-    assert all(90 <= tissue_patches(layout) <= 110 for layout in layouts[1:])
+    assert all(74 <= tissue_patches(layout) <= 94 for layout in layouts[1:])
 
 
 def test_first_slide_is_large_and_has_every_type():

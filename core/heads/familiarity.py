@@ -42,7 +42,7 @@ def fit_familiarity(samples: Sequence[np.ndarray], task: Task) -> Familiarity:
         task.progress.update("Measuring the cohort's variation")
         inner = _fit([samples[index] for index in split.train], task.device)
         scores += [inner.unfamiliarity(samples[index]) for index in split.test]
-    spread = 1.4826 * np.median(np.abs(scores - np.median(scores)))
+    spread = 1.4826 * np.median(np.abs(np.array(scores) - np.median(scores)))
     limit = float(max(np.median(scores) + SPREADS * spread, np.quantile(scores, 0.98), MIN_LIMIT))
     whole = _fit(samples, task.device)
     return replace(whole, whitening=whole.whitening / limit)

@@ -126,5 +126,5 @@ def test_an_audience_sees_pseudonyms_and_no_way_to_edit(page, tmp_path, study, m
         expect(page.locator("#review textarea")).to_be_hidden()
         for name in ("prototypes", "models"):
             page.click(f"#to-{name}")
-        expect(page.locator("#evaluation")).to_contain_text("bands has prototypes")
+        expect(page.locator("#evaluation")).to_contain_text("is not trained yet")
         assert "Quillfeather" not in page.content() + page.url

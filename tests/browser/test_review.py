@@ -53,7 +53,7 @@ def test_three_slides_by_keyboard_and_then_one_blind(page, desk, study, tmp_path
         if name == "s2":
             page.route("**/reviews?*", lambda route: route.abort(), times=1)
             page.keyboard.press("m")
-            page.keyboard.insert_text(COMMENT)
+            page.keyboard.type(COMMENT)
             page.keyboard.press("Escape")
             expect(page.locator("#review")).to_contain_text("Not saved; the draft is kept")
         page.keyboard.press("n")

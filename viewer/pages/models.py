@@ -1,6 +1,7 @@
 """The Models page. `assets/app/models` fills its left side; a callback draws the evaluation."""
 
 from collections import defaultdict
+from typing import Any
 from urllib.parse import urlencode
 
 from dash import Dash, Input, Output, dcc, html
@@ -54,7 +55,7 @@ def _untrained(model: Model | None) -> html.Div:
     return html.Div([html.H2(title), html.P(text)], className="empty")
 
 
-def _card(title: str, *content: object) -> html.Section:
+def _card(title: str, *content: Any) -> html.Section:
     return html.Section([html.H2(title), *content], className="card")
 
 

@@ -125,7 +125,7 @@ function draw() {
 export function startReview() {
   comment.oninput = () => open.saver.change(comment.value);
   comment.onblur = () => open?.saver.flush();
-  comment.onkeydown = ({ key }) => key === "Escape" && comment.blur();
+  comment.addEventListener("keydown", ({ key }) => key === "Escape" && comment.blur());
   fill(byId("review"), h("div.spread", {}, h("h2", {}, "Review"), state), choices, comment, others);
   onScene(draw);
   onStudy(draw);

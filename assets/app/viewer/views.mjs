@@ -35,7 +35,7 @@ function setNaming(value) {
 
 function form() {
   const name = h("input.form-control", { value: `View ${views.length + 1}`, required: true, maxLength: 100, ariaLabel: "The view's title" });
-  name.onkeydown = ({ key }) => key === "Escape" && setNaming(false);
+  name.addEventListener("keydown", ({ key }) => key === "Escape" && setNaming(false));
   const onsubmit = async (event) => {
     event.preventDefault();
     writeLink(stage);
