@@ -136,7 +136,9 @@ class _Learner:
 
     @property
     def discovery(self) -> DiscoverySettings:
-        usual = DiscoverySettings.paper() if self.settings.paper else DiscoverySettings()
+        # The attention paper has no prototypes, and the published ones fail on small cohorts.
+        published = self.settings.paper and "prototype" in self.settings.heads
+        usual = DiscoverySettings.paper() if published else DiscoverySettings()
         return replace(usual, seed=self.settings.seed, prototypes=self.settings.prototypes)
 
     def sample(self, members: np.ndarray) -> np.ndarray:
