@@ -89,7 +89,8 @@ def test_similar_patches_are_those_of_a_naive_search_among_other_patients(
     found = find_similar(engine.study, model, slides[0], 1344, 448)
     query = directions(slides[0])[(maps[0]["xy"] == (1344, 448)).all(1)][0]
     assert found.here == pytest.approx(directions(slides[0]) @ query, abs=0.02)
-    [match] = found.elsewhere
+    match = found.elsewhere[0]
+    assert {one.slide.patient for one in found.elsewhere} == {"B"}
     assert (match.slide.patient, found.searched) == ("B", 36)
     assert planted.kind_at(planted.bands(3, 6), np.array([[match.x, match.y]])) == [2]
     assert match.similarity == pytest.approx(

@@ -28,7 +28,7 @@ class Similar:
     here: np.ndarray
     """The cosine similarity of each of the slide's patches, in the order of its map."""
     elsewhere: list[Match]
-    """The closest patch of each of the closest patients."""
+    """From the closest patients, equally many of each."""
     searched: int
 
 
@@ -40,21 +40,25 @@ def find_similar(study: Study, model: Model, slide: Slide, x: int, y: int) -> Si
         raise MorphoscopeError("No analysed patch has its corner there. Click on the tissue.")
     query = own.direction[rows[0]].astype(np.float32)
     query /= UNIT * max(float(np.linalg.norm(query)), 1)
-    best: dict[str, Match] = {}
+    best: dict[str, tuple[float, Slide, PatchIndex]] = {}
     searched = 0
     for other in study.slides.all():
         index = other.owner != slide.owner and other.is_he and read_index(study, model, other)
         if not (index and len(index.xy)):
             continue
+        top, searched = float(_similarity(index, query).max()), searched + len(index.xy)
+        if other.owner not in best or top > best[other.owner][0]:
+            best[other.owner] = (top, other, index)
+        if len(best) > MATCHES:
+            del best[min(best, key=lambda owner: best[owner][0])]
+    matches = []
+    for _, other, index in best.values():
         similarity = _similarity(index, query)
-        row, searched = int(similarity.argmax()), searched + len(similarity)
-        if other.owner not in best or similarity[row] > best[other.owner].similarity:
-            corner = index.xy[row].tolist()
-            best[other.owner] = Match(
-                other, corner[0], corner[1], index.side_px, float(similarity[row])
-            )
-    closest = sorted(best.values(), key=lambda match: -match.similarity)[:MATCHES]
-    return Similar(_similarity(own, query), closest, searched)
+        for row in np.argsort(-similarity)[: MATCHES // len(best)]:
+            left, upper = index.xy[row].tolist()
+            matches.append(Match(other, left, upper, index.side_px, float(similarity[row])))
+    matches.sort(key=lambda match: -match.similarity)
+    return Similar(_similarity(own, query), matches, searched)
 
 
 def _similarity(index: PatchIndex, query: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Reviews of a model's calls, and blind mode."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from core.results.audience import Audience
 from core.results.maps import MapFiles
 from core.study.people import Role
 from core.study.reviews import MAX_COMMENT, Reading, Verdict, amend_review, reviews_of, set_blind
@@ -31,10 +32,7 @@ class _Blind(BaseModel):
 def reviews(request: Request) -> Response:
     context, slide, model = context_of(request), slide_of(request), model_of(request)
     found, me = reviews_of(context.study, model.id, slide.id), person_of(request).name
-    if context.presenting:
-        found = [
-            replace(one, reviewer=f"Reviewer {n}", comment="") for n, one in enumerate(found, 1)
-        ]
+    found = Audience(public=context.presenting).reviews(found)
     others = (
         [] if is_hidden(request, model, slide) else [one for one in found if one.reviewer != me]
     )

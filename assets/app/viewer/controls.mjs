@@ -37,7 +37,7 @@ function slideCard() {
     ),
     h("h1", {}, slide.name),
     slide.patient && h("div", {}, `Patient ${slide.patient}`),
-    h("div.quiet", {}, facts.filter(Boolean).join(" · ")),
+    h("div.quiet", {}, facts.filter(Boolean).map((fact, place) => [place > 0 && " · ", h("span", {}, fact)])),
     h("div.actions", {}, step("‹ Previous", -1, place <= 0), step("Next ›", 1, place >= total - 1)),
   ]);
 }

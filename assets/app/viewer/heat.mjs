@@ -86,13 +86,13 @@ export const HEAT = {
   similarity: {
     title: "Similar to a patch",
     key: "S",
-    colours: ramp("#ffffff00", "#d9f0a360", "#5ec962c0", "#12897f", "#083d66"),
+    colours: ramp("#ffffff00", "#fff06070", "#a5e030", "#10a060", "#003c8c"),
     offered: (model) => model,
     ready: () => scene.map?.cells && scene.similar?.similarity,
     source: () => scene.similar,
     scale() {
       const { similarity } = scene.similar;
-      return { value: (patch) => similarity[patch], place: (value) => Math.max(0, value) ** 2, label: (place) => `${+Math.sqrt(place).toFixed(2)}` };
+      return { value: (patch) => similarity[patch], place: (value) => value, label: (place) => `${+place.toFixed(2)}` };
     },
     heading: () => "Similarity to the outlined patch",
     note: () => "1 is identical. It compares appearance, and says nothing of the call.",

@@ -28,7 +28,7 @@ export function similarPatches() {
   });
   const own = h("img", { src: patchUrl(slide, marked.x, marked.y, map.cells.side), alt: "The patch that you clicked" });
   const basis = matches.length
-    ? `The closest from each of ${matches.length} other patients, among ${count(searched)} patches.`
+    ? `The closest to this one among ${count(searched)} patches of other patients.`
     : "No other patient's slide is analysed yet.";
   return [heading, h("div.gallery.query", {}, own, h("p.quiet.small", {}, basis)), h("div.gallery", {}, pictures)];
 }
