@@ -53,6 +53,7 @@ def test_each_head_learns_and_its_evidence_is_its_logit(fitted, head):
     features, positive = patients(shift=1.5, seed=1)
     explained = [explain(stored, rows) for rows in features]
     assert roc_auc_score(positive, [one.logit for one in explained]) > 0.9
+    assert len({one.baseline for one in explained}) == 1
     assert explained[0].logit == explain(fitted[head], features[0]).logit
     for one in explained:
         assert one.baseline + one.evidence.sum() == pytest.approx(one.logit, abs=1e-6)

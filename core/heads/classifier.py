@@ -153,9 +153,11 @@ class Classifier:
             terms, if_absent = self.prototype.terms(torch.stack([present, absent])).cpu().double()
             counts = labels.bincount(minlength=len(centres))
             # What a prototype would add anyway is baseline, so an absent one shows no evidence.
-            anyway = torch.where(counts > 0, if_absent, terms)
-            spread = ((terms - anyway) * len(labels))[labels] / counts[labels]
-            pooled["prototype"] = _Pooled(even, spread[:, None], float(anyway.sum()))
+            gains = terms - if_absent
+            spread = (gains * len(labels))[labels] / counts[labels]
+            # Patches belong a little to prototypes that none of them is nearest to.
+            spread += gains[counts == 0].sum()
+            pooled["prototype"] = _Pooled(even, spread[:, None], float(if_absent.sum()))
         return pooled
 
     def to_arrays(self) -> dict[str, np.ndarray]:

@@ -49,7 +49,7 @@ def test_three_slides_by_keyboard_and_then_one_blind(page, desk, study, tmp_path
         expect(page.locator("#colour-bar")).to_contain_text("Evidence")
         expect(page.get_by_label("Comment")).to_be_enabled()
         page.keyboard.press(key)
-        expect(page.locator("#review [aria-pressed=true]")).to_have_text(verdict)
+        expect(page.locator("#review [aria-pressed=true]")).to_contain_text(verdict)
         if name == "s2":
             page.route("**/reviews?*", lambda route: route.abort(), times=1)
             page.keyboard.press("m")
@@ -57,6 +57,15 @@ def test_three_slides_by_keyboard_and_then_one_blind(page, desk, study, tmp_path
             page.keyboard.press("Escape")
             expect(page.locator("#review")).to_contain_text("Not saved; the draft is kept")
         page.keyboard.press("n")
+    expect(page.locator("#slide-card h1")).to_have_text("s6")
+    page.keyboard.press("b")
+    expect(page.locator("#review [aria-pressed=true]")).to_contain_text("Unsure")
+    # A verdict while the next slide is still on its way must not land on this one.
+    held = []
+    page.route(re.compile(r"/api/slides/\w+$"), lambda route: held.append(route), times=1)
+    page.keyboard.press("n")
+    page.keyboard.press("y")
+    until(lambda: page.title() and held)[0].continue_()
     page.click("#to-slides")
     expect(page.locator(".worklist td a")).to_have_text(["s6", "s8", "s10"])
     model = Models(tmp_path / "models").find("bands")

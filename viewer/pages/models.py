@@ -50,9 +50,9 @@ def _untrained(model: Model | None) -> html.Div:
     title = f"The model “{model.name}” is not trained yet" if model else "No model yet"
     text = (
         "No EGFR or ER model comes with Morphoscope. To train one, add H&E slides or import their "
-        "features, upload a table with each patient's result, and press Train."
+        "features, and upload a table with each patient's result. Editors can then train."
     )
-    return html.Div([html.H2(title), html.P(text)], className="empty")
+    return html.Div([html.H1(title), html.P(text)], className="empty")
 
 
 def _card(title: str, *content: Any) -> html.Section:

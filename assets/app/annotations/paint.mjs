@@ -6,7 +6,7 @@ import { drawing } from "./store.mjs";
 import { shownHandles, visibleItems } from "./tools.mjs";
 
 const INK = "#14171c";
-const COLOURS = { none: "#ffe14d", exclude: "#ffffff", add: "#3dffa0" };
+const COLOURS = { none: "#00e5ff", exclude: "#ffffff", add: "#3dffa0" };
 export const EFFECTS = { exclude: "Excluded", add: "Added" };
 const LABEL_FROM_PX = 44;
 const MAX_LABELS = 40;

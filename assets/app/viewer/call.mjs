@@ -51,7 +51,7 @@ function trainingNote({ training }) {
     h("b", {}, probability(held.probability)),
     `, ${classOf(scene.model, held.positive)[0]}.`,
   ];
-  return h("p.note.small", {}, "This patient was in the training set, so the score above is no test of the model.", apart);
+  return h("p.note.small", {}, "This patient was in the training set.", apart);
 }
 
 function patientCall({ slides, call, job }) {
@@ -80,7 +80,8 @@ function draw() {
     const [low, high] = training.auc_interval.map((value) => value.toFixed(2));
     const cohort = counted(training.counts.positive + training.counts.negative, training.unit);
     const facts = [
-      `Threshold ${training.threshold.toFixed(2)}`,
+      `Probability of ${training.positive}`,
+      `threshold ${training.threshold.toFixed(2)}`,
       patient && !patient.training && "not seen in training",
       slide.label && `label: ${slide.label}`,
     ];

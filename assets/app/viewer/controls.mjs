@@ -3,16 +3,16 @@
 import { address } from "../api.mjs";
 import { button, byId, fill, h, openDialog, redraw } from "../dom.mjs";
 import { count, percent, stainOf } from "../format.mjs";
-import { go } from "../route.mjs";
+import { go, query } from "../route.mjs";
 import { canEdit, onStudy } from "../study.mjs";
 import { orderedSlides } from "../worklist/order.mjs";
 import { activeName, isOffered, LAYERS } from "./layers.mjs";
 import { change, onScene, scene } from "./scene.mjs";
 
-const placeInList = () => orderedSlides(scene.slide.id).findIndex((slide) => slide.id === scene.slide.id);
+const placeInList = () => orderedSlides().findIndex((slide) => slide.id === query().slide);
 
 export function stepSlide(by) {
-  const slide = orderedSlides(scene.slide.id)[placeInList() + by];
+  const slide = orderedSlides()[placeInList() + by];
   if (slide) go(address("viewer", { slide: slide.id }));
 }
 
@@ -20,7 +20,7 @@ export const chooseLayer = (layer) => isOffered(layer) && change({ layer, hidden
 
 function slideCard() {
   const { slide, tissue } = scene;
-  const [place, total] = [placeInList(), orderedSlides(scene.slide.id).length];
+  const [place, total] = [placeInList(), orderedSlides().length];
   const facts = [
     stainOf(slide),
     slide.mpp ? `${slide.mpp.toFixed(2)} µm/px` : slide.version && "pixel size unknown",
@@ -68,7 +68,7 @@ export function startControls(showKeys) {
   fill(
     byId("opacity"),
     h("label.slider", {}, h("span.spread", {}, "Opacity", reading), slider),
-    toggle("fade", "Fade when zoomed in", "Towards 20×, outlines take over so that cells show"),
+    toggle("fade", "Fade when zoomed in", "From 5× to 10×, outlines take over so that cells show"),
   );
   const keys = h("button.row-button.quiet", { onclick: showKeys }, "Keys", h("kbd", {}, "?"));
   fill(byId("display-options"), icc, keys);

@@ -65,8 +65,12 @@ function galleries(stage, layer, index) {
 
 export function startExamples(stage) {
   const host = byId("examples");
-  onScene(() => {
-    const { slide, model, map } = scene;
+  onScene((changes) => {
+    const { slide, model, map, marked } = scene;
+    // A link to a patch arrives before the map that says what it is.
+    const linked = changes.map?.cells && marked && scene.isolated == null ? map.prototype[map.cells.patchAt(marked)] : -1;
+    if (linked >= 0) scene.selected = linked;
+    host.classList.toggle("first", scene.layer === "similarity");
     if (!map?.cells || scene.layer === "tissue") return redraw(host, null, () => null);
     const { shares, analysed, complete } = map.summary;
     const index = scene.selected in shares ? scene.selected : shares.indexOf(Math.max(...shares));

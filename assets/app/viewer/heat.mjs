@@ -81,7 +81,7 @@ export const HEAT = {
       };
     },
     heading: () => `Evidence: ${training().negative} ‹ › ${training().positive}`,
-    note: () => `Log-odds; its mean is the slide's evidence. Scaled by the training cohort. ${madeBy()}`,
+    note: () => `In log-odds, scaled by the training cohort. ${madeBy()}`,
   },
   similarity: {
     title: "Similar to a patch",

@@ -19,6 +19,18 @@ export const presets = () =>
     ? OBJECTIVES.map((power) => [`${power}×`, (power * scene.slide.mpp) / MICRONS_AT_1X])
     : RATIOS.map((ratio) => [`1:${ratio}`, 1 / ratio]);
 
+/** From the whole slide, whose middle is often glass, an objective goes to the nearest tissue. */
+export function useObjective(stage, scale) {
+  const [cells, view, box] = [scene.map?.cells, stage.view(false), stage.visibleBox()];
+  const { left, top, right, bottom } = stage.slide.bounds;
+  const whole = box.left <= left && box.top <= top && box.right >= right && box.bottom >= bottom;
+  if (!(cells && whole && scale > view.scale) || cells.patchAt(view) >= 0) return stage.setView({ scale });
+  const centres = Array.from({ length: cells.count }, (_, patch) => cells.corner(patch));
+  const away = ({ x, y }) => Math.hypot(x - view.x, y - view.y);
+  const { x, y } = centres.reduce((one, other) => (away(one) <= away(other) ? one : other));
+  stage.setView({ scale, x: x + cells.side / 2, y: y + cells.side / 2 });
+}
+
 export const rotateBy = (stage, degrees) =>
   stage.setView({ degrees: stage.view(false).degrees + degrees });
 
@@ -38,7 +50,7 @@ function toolbar(stage) {
     const active = presets().findIndex(([, preset]) => Math.abs(preset / scale - 1) < 0.02);
     redraw(objectives, [presets(), active], () =>
       presets().map(([label, preset], place) => {
-        const element = tool(label, `Key ${place + 1}`, () => stage.setView({ scale: preset }));
+        const element = tool(label, `Key ${place + 1}`, () => useObjective(stage, preset));
         return Object.assign(element, { ariaPressed: place === active });
       }),
     );

@@ -4,7 +4,7 @@ import { annotationKeys } from "../annotations/start.mjs";
 import { button, h } from "../dom.mjs";
 import { page } from "../route.mjs";
 import { chooseLayer, stepSlide } from "./controls.mjs";
-import { presets, rotateBy } from "./instruments.mjs";
+import { presets, rotateBy, useObjective } from "./instruments.mjs";
 import { LAYERS } from "./layers.mjs";
 import { reviewKeys } from "./review.mjs";
 import { change, scene } from "./scene.mjs";
@@ -21,7 +21,7 @@ function bindings(stage, showKeys) {
     ["Arrows", "Pan; with Shift, by a whole field", Object.keys(ARROWS), pan],
     ["+ −", "Zoom", ["+", "=", "-"], zoom],
     ["0", "Whole slide", ["0"], () => stage.fit()],
-    ["1–6", "1×, 2×, 5×, 10×, 20×, 40×", [..."123456"], (key) => stage.setView({ scale: presets()[key - 1][1] })],
+    ["1–6", "1×, 2×, 5×, 10×, 20×, 40×", [..."123456"], (key) => useObjective(stage, presets()[key - 1][1])],
     ["R", "Turn by 90°; with Shift, back", ["r"], (_, { shiftKey }) => rotateBy(stage, shiftKey ? -90 : 90)],
     ["C", "Hide or show the overlay", ["c"], () => change({ hidden: !scene.hidden })],
     ...Object.entries(LAYERS).map(([name, { title, key }]) => {

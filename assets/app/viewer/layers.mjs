@@ -9,7 +9,7 @@ import { scene } from "./scene.mjs";
 const PENDING = -1;
 const UNREADABLE = -2;
 // From this many screen pixels a patch shows its cells, which colour would hide.
-const FADE_PX = [70, 200];
+const FADE_PX = [58, 110];
 const FADED = 0.2;
 
 let cached = [];

@@ -30,7 +30,7 @@ function prototypeRows() {
     };
     return h(
       "button.row-button.prototype",
-      { onclick, ariaPressed: isolated === index, title: "Show this prototype alone" },
+      { onclick, ariaPressed: isolated === index, title: `Show ${name} alone` },
       swatch(colour),
       h("span.name", {}, name),
       h("span.share-bar", {}, h("span", { style: { background: colour } })),

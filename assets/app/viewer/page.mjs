@@ -5,7 +5,7 @@ import { address, get } from "../api.mjs";
 import { byId, fill, h } from "../dom.mjs";
 import { go, page, query } from "../route.mjs";
 import { chooseModel, onStudy, study } from "../study.mjs";
-import { orderedSlides } from "../worklist/order.mjs";
+import { orderedSlides, visited } from "../worklist/order.mjs";
 import { follow, stopFollowing, wantTissue } from "./analysis.mjs";
 import { startCall } from "./call.mjs";
 import { startColourBar } from "./colour-bar.mjs";
@@ -58,6 +58,7 @@ export async function show() {
   const mine = ++turn;
   opened = null;
   if (!query().slide) return showSomeSlide();
+  visited.add(query().slide);
   try {
     const slide = await get(`api/slides/${encodeURIComponent(query().slide)}`);
     if (mine !== turn) return;
@@ -84,6 +85,7 @@ export async function show() {
 }
 
 export function hide() {
+  visited.clear();
   turn++;
   opened = null;
   stopFollowing();

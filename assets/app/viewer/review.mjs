@@ -4,6 +4,7 @@ import { get, sendJson } from "../api.mjs";
 import { autosave } from "../autosave.mjs";
 import { byId, fill, h, redraw } from "../dom.mjs";
 import { capitalised, probability } from "../format.mjs";
+import { query } from "../route.mjs";
 import { canEdit, onStudy, refresh, study } from "../study.mjs";
 import { onScene, scene } from "./scene.mjs";
 
@@ -11,18 +12,23 @@ const MAX_COMMENT = 10000;
 const VERDICTS = { agree: "Y", disagree: "X", unsure: "U" };
 const READINGS = { positive: "7", negative: "8", indeterminate: "9" };
 
+const heading = h("h2");
 const choices = h("div");
 const others = h("div.others");
 const state = h("span.small", { role: "status" });
-const comment = h("textarea.form-control", { rows: 2, maxLength: MAX_COMMENT, placeholder: "Comment (M)", ariaLabel: "Comment" });
+const comment = h("textarea.form-control", { rows: 1, maxLength: MAX_COMMENT, placeholder: "Comment (M)", ariaLabel: "Comment" });
 /** One saver for each review, so that a comment still reaches the server after moving on. */
 const savers = new Map();
 let open = null;
+let sending = Promise.resolve();
 
 function showState(text, failed) {
   state.textContent = text;
   state.className = `small ${failed ? "error" : "quiet"}`;
 }
+
+// The address changes at once, and the slide a moment later: a key in between is meant for neither.
+const isShown = () => open && query().slide === scene.slide.id;
 
 const canJudge = () => canEdit() && !scene.slide.hidden && scene.map?.summary.complete;
 
@@ -41,23 +47,24 @@ async function amend(changes) {
 }
 
 function judge(verdict) {
-  if (!open || !canEdit()) return;
+  if (!isShown() || !canEdit()) return;
   if (canJudge()) amend({ verdict });
   else showState(scene.slide.hidden ? "Give your reading first" : "Wait for the analysis", true);
 }
 
-const read = (reading) => open && scene.slide.hidden && amend({ reading });
+const read = (reading) => isShown() && scene.slide.hidden && amend({ reading });
 
 export const reviewKeys = () => [
   ...Object.entries(VERDICTS).map(([name, key]) => [key, `Review: ${name}`, [key.toLowerCase()], () => judge(name)]),
   ["7–9", "Blind reading: positive, negative, indeterminate", [..."789"], (key) => read(Object.keys(READINGS)[key - 7])],
-  ["M", "Write a comment; Esc leaves it", ["m"], () => comment.focus()],
+  ["M", "Write a comment; Esc leaves it", ["m"], () => isShown() && comment.focus()],
 ];
 
 async function load(key, { slide, model }) {
-  const [path, query] = [`api/slides/${slide.id}/reviews`, { model: model.reference }];
+  const [path, which] = [`api/slides/${slide.id}/reviews`, { model: model.reference }];
   const draftKey = `review ${slide.id} ${model.id} ${study.status.me.name}`;
-  const send = (changes) => sendJson(path, query, changes);
+  // One at a time, so that the last of two quick keys is the one that counts.
+  const send = (changes) => (sending = sending.catch(() => {}).then(() => sendJson(path, which, changes)));
   if (!savers.has(draftKey)) {
     const onState = (...said) => open?.draftKey === draftKey && showState(...said);
     savers.set(draftKey, autosave(draftKey, (text) => send({ comment: text }), onState));
@@ -66,7 +73,7 @@ async function load(key, { slide, model }) {
   Object.assign(comment, { value: "", disabled: true });
   showState("");
   await review.saver.flush();
-  const stored = await get(path, query);
+  const stored = await sending.catch(() => {}).then(() => get(path, which));
   if (review !== open) return;
   Object.assign(review, { mine: review.mine ?? stored.mine, others: stored.others });
   const draft = canEdit() ? review.saver.draft() : null;
@@ -81,7 +88,7 @@ function buttons(options, chosen, act, title = capitalised) {
     {},
     Object.entries(options).map(([name, key]) => {
       const properties = { ariaPressed: name === chosen, title: `Key ${key}`, onclick: () => act(name === chosen ? null : name) };
-      return h("button.button", { ...properties, disabled: !scene.slide.hidden && !canJudge() }, title(name));
+      return h("button.button", { ...properties, disabled: !scene.slide.hidden && !canJudge() }, title(name), " ", h("kbd", { ariaHidden: true }, key));
     }),
   );
 }
@@ -117,6 +124,7 @@ function draw() {
   if (!wanted) open = null;
   byId("review").hidden = !wanted || !(canEdit() || open.others.length);
   if (!wanted) return;
+  heading.textContent = model.training ? "Review" : "Review of the map";
   comment.hidden = !canEdit();
   redraw(choices, [key, slide.key, open.mine?.verdict, open.mine?.reading, open.mine?.result_key, canJudge(), canEdit()], () => canEdit() && ownPart());
   redraw(others, [open.others, slide.key], () => open.others.map(otherLine));
@@ -126,7 +134,7 @@ export function startReview() {
   comment.oninput = () => open.saver.change(comment.value);
   comment.onblur = () => open?.saver.flush();
   comment.addEventListener("keydown", ({ key }) => key === "Escape" && comment.blur());
-  fill(byId("review"), h("div.spread", {}, h("h2", {}, "Review"), state), choices, comment, others);
+  fill(byId("review"), h("div.spread", {}, heading, state), choices, comment, others);
   onScene(draw);
   onStudy(draw);
 }

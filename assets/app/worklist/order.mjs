@@ -16,13 +16,17 @@ export function choose(changes = UNFILTERED) {
 const collator = new Intl.Collator("en", { numeric: true, sensitivity: "base" });
 const logit = (value) => Math.log(value / (1 - value));
 
-function certainty({ call }) {
+/** For a patient who was trained on, only the held-out score says anything. */
+const fairCall = (slide) => slide.held_out ?? slide.call;
+
+function certainty(slide) {
+  const call = fairCall(slide);
   if (!call || !study.model?.training) return null;
   return call.positive == null ? 0 : Math.abs(logit(call.probability) - logit(study.model.training.threshold));
 }
 
-function contradictsLabel({ held_out: heldOut, call = null, label }) {
-  call = heldOut ?? call;
+function contradictsLabel(slide) {
+  const [call, { label }] = [fairCall(slide), slide];
   const other = study.model.training[call?.positive ? "negative" : "positive"];
   return call?.positive != null && label?.toLowerCase() === other.toLowerCase();
 }
@@ -70,13 +74,15 @@ function filters() {
 
 let last = {};
 
-/** `kept` stays in its place although a review has just taken it out of the filter. */
-export function orderedSlides(kept = null) {
-  const key = JSON.stringify([choice, kept]);
+/** Slides seen since the worklist was left stay in place, though a review takes them out of a filter. */
+export const visited = new Set();
+
+export function orderedSlides() {
+  const key = JSON.stringify([choice, visited.size]);
   if (last.slides === study.slides && last.key === key) return last.ordered;
   const value = VALUES[choice.sort] ?? ((slide) => slide.summary?.shares?.[choice.sort]);
   const tests = filters();
-  const rows = (study.slides ?? []).filter((slide) => slide.id === kept || tests.every((test) => test(slide))).map((slide) => [value(slide), slide]);
+  const rows = (study.slides ?? []).filter((slide) => visited.has(slide.id) || tests.every((test) => test(slide))).map((slide) => [value(slide), slide]);
   // They come in the order of their names.
   if (choice.sort !== "name" || choice.descending) {
     rows.sort(([a], [b]) => {

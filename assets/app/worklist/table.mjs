@@ -67,7 +67,7 @@ const trained = () => study.model?.training;
 
 const COLUMNS = [
   { title: "Slide", sort: "name" },
-  { title: "Patient", sort: "patient", cell: (slide) => slide.patient },
+  { title: "Patient", sort: "patient", cell: (slide) => slide.patient, when: () => study.slides.some((one) => one.patient) },
   { title: "Stain", sort: "stain", cell: stainOf, when: pictured },
   { title: "µm/px", sort: "mpp", cell: (slide) => slide.mpp?.toPrecision(3) ?? (slide.version && "Unknown"), when: pictured },
   { title: "Prototype mix", cell: mix },
