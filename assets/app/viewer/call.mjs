@@ -44,7 +44,7 @@ function waiting() {
 }
 
 function trainingNote({ training }) {
-  if (!training) return null;
+  if (!training) return h("p.quiet.small", {}, "This patient was not seen in training.");
   const held = training.held_out;
   const apart = held && [
     ` Scored while held out${scene.patient.slides.length ? " (all slides)" : ""}: `,
@@ -79,16 +79,10 @@ function draw() {
     if (!shown) return null;
     const [low, high] = training.auc_interval.map((value) => value.toFixed(2));
     const cohort = counted(training.counts.positive + training.counts.negative, training.unit);
-    const facts = [
-      `Probability of ${training.positive}`,
-      `threshold ${training.threshold.toFixed(2)}`,
-      patient && !patient.training && "not seen in training",
-      slide.label && `label: ${slide.label}`,
-    ];
     return [
-      h("h2", {}, training.target),
+      h("div.spread", {}, h("h2", {}, training.target), slide.label && h("span.quiet.small", {}, `Label: ${slide.label}`)),
       call ? score(call) : waiting(),
-      h("div.quiet.small", {}, facts.filter(Boolean).join(" · ")),
+      h("div.quiet.small", {}, `Probability of ${training.positive} · threshold ${training.threshold.toFixed(2)}`),
       h("p.quiet.small", {}, `Held-out AUC ${training.auc.toFixed(2)} (${low}–${high}), ${cohort}`),
       patient && [patientCall(patient), call && trainingNote(patient)],
     ];

@@ -36,7 +36,7 @@ function slideCard() {
       canEdit() && button("Details", () => openDialog("details", { slide: slide.id }), "link"),
     ),
     h("h1", {}, slide.name),
-    slide.patient && h("div", {}, `Patient ${slide.patient}`),
+    slide.patient && h("div", {}, /^patient/i.test(slide.patient) ? slide.patient : `Patient ${slide.patient}`),
     h("div.quiet", {}, facts.filter(Boolean).map((fact, place) => [place > 0 && " · ", h("span", {}, fact)])),
     h("div.actions", {}, step("‹ Previous", -1, place <= 0), step("Next ›", 1, place >= total - 1)),
   ]);
