@@ -44,7 +44,11 @@ export const PATCH_ON_SCREEN_PX = 260;
 
 /** Opens the viewer with this patch centred and outlined. */
 export const patchLink = (slideId, x, y, side) =>
-  address("viewer", { slide: slideId, view: [x + side / 2, y + side / 2, +(PATCH_ON_SCREEN_PX / side).toPrecision(4), 0].join("_"), mark: `${x}_${y}` });
+  address("viewer", {
+    slide: slideId,
+    view: [x + side / 2, y + side / 2, +(PATCH_ON_SCREEN_PX / side).toPrecision(4), 0].join("_"),
+    mark: `${x}_${y}`,
+  });
 
 const ARRAY_TYPES = { I16: Int16Array, I32: Int32Array, F32: Float32Array };
 

@@ -12,9 +12,11 @@ export const otherEncoder = (job) =>
   job.kind === "discover" && button("Choose again", () => openDialog("discover"), "primary");
 
 function activity({ jobs, slides_waiting: waiting, adding }) {
-  if (adding) return `${adding.stage} ${adding.total ? `${count(adding.done)} of ${count(adding.total)}` : ""}`;
+  if (adding)
+    return `${adding.stage} ${adding.total ? `${count(adding.done)} of ${count(adding.total)}` : ""}`;
   const job = jobs.find((job) => job.state === "running" && job.stage);
-  if (job) return `${job.stage}${job.left_s == null || job.stage.includes(": ") ? "" : `, ${duration(job.left_s)} left`}`;
+  if (job)
+    return `${job.stage}${job.left_s == null || job.stage.includes(": ") ? "" : `, ${duration(job.left_s)} left`}`;
   return waiting ? `${counted(waiting, "slide")} to analyse` : "";
 }
 

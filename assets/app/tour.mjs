@@ -6,7 +6,10 @@ import { onStudy, study } from "./study.mjs";
 
 const SEEN = "tour seen";
 const STEPS = [
-  ["stage-area", "These slides are synthetic, and their biomarker is planted. The analysis is real, and runs as you watch. Drag to pan; the wheel zooms."],
+  [
+    "stage-area",
+    "These slides are synthetic, and their biomarker is planted. The analysis is real, and runs as you watch. Drag to pan; the wheel zooms.",
+  ],
   ["legend", "Each colour is a prototype: a tissue pattern found without labels. Click one to see it alone."],
   ["layers", "Once the model is trained, these layers show where it looked and what it made of each patch."],
   ["review", "Say whether you agree with the call. N goes to the next slide, and ? lists every key."],
@@ -34,7 +37,12 @@ function draw() {
     card,
     h("h2", {}, `Tour, ${place + 1} of ${STEPS.length}`),
     h("p", {}, STEPS[place][1]),
-    h("div.actions", {}, button(last ? "Done" : "Next", next, "primary"), !last && button("Skip the tour", end)),
+    h(
+      "div.actions",
+      {},
+      button(last ? "Done" : "Next", next, "primary"),
+      !last && button("Skip the tour", end),
+    ),
   );
   byId("stage-area").append(card);
 }

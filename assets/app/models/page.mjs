@@ -25,8 +25,13 @@ async function upload(files, told = {}) {
   const lines = [];
   for (const file of files) {
     try {
-      if (file.size > MAX_TABLE_BYTES) throw new Error(`${file.name} is over 50 MB. Keep only the columns you need.`);
-      const response = await request("api/labels", { name: file.name, ...told }, { method: "POST", body: file });
+      if (file.size > MAX_TABLE_BYTES)
+        throw new Error(`${file.name} is over 50 MB. Keep only the columns you need.`);
+      const response = await request(
+        "api/labels",
+        { name: file.name, ...told },
+        { method: "POST", body: file },
+      );
       lines.push((await response.json()).lines.map((line) => h("p", {}, line)));
     } catch (error) {
       lines.push(h("p.error", {}, error.message), columnForm(file));
@@ -67,7 +72,12 @@ export function show() {
   }
   const imported = study.slides.filter((slide) => slide.imported).length;
   redraw(slides, [study.slides.length, imported], () =>
-    h("p", {}, counted(study.slides.length, "slide"), imported > 0 && `, ${count(imported)} with imported features`),
+    h(
+      "p",
+      {},
+      counted(study.slides.length, "slide"),
+      imported > 0 && `, ${count(imported)} with imported features`,
+    ),
   );
   redraw(targets, columns, () => columns.map(targetRow));
   byId("train").disabled = !columns.length;
@@ -92,11 +102,21 @@ export function start() {
   const first = () => train(columns.find(({ classes }) => classes.length === 2)?.name);
   fill(
     byId("model-inputs"),
-    section("1. Slides or features", slides, actions(button("Add slides", () => openDialog("add"), "owner"), button("Import features", () => openDialog("import"), "owner"))),
+    section(
+      "1. Slides or features",
+      slides,
+      actions(
+        button("Add slides", () => openDialog("add"), "owner"),
+        button("Import features", () => openDialog("import"), "owner"),
+      ),
+    ),
     section(
       "2. Labels",
       h("p.quiet", {}, "A CSV, TSV or Excel table with a row for each slide or patient."),
-      actions(button("Upload a table", () => chooser.click()), chooser),
+      actions(
+        button("Upload a table", () => chooser.click()),
+        chooser,
+      ),
       report,
       targets,
     ),

@@ -3,7 +3,12 @@
 import { button, h } from "../dom.mjs";
 
 export function showDialog(kind, title, ...content) {
-  const heading = h("div.spread", {}, h("h1", {}, title), button("Close", () => dialog.close()));
+  const heading = h(
+    "div.spread",
+    {},
+    h("h1", {}, title),
+    button("Close", () => dialog.close()),
+  );
   const dialog = h(`dialog.prototype-dialog.${kind}`, { ariaLabel: title }, heading, content);
   dialog.addEventListener("close", () => dialog.remove());
   document.getElementById("page-prototypes").append(dialog);

@@ -53,7 +53,8 @@ export function showExport(model, hasExamples, onExamples) {
     h("h2", {}, "With the model"),
     h("p", {}, "Names and descriptions are kept in the model's folder too, and go wherever it is copied."),
     canEdit() && h("label", {}, examples, " Also put ten typical patches of each prototype there"),
-    canEdit() && h("p.quiet.small", {}, "They are pictures of your patients' tissue, with no names or positions."),
+    canEdit() &&
+      h("p.quiet.small", {}, "They are pictures of your patients' tissue, with no names or positions."),
     state,
   );
 }

@@ -43,10 +43,18 @@ export function createGallery() {
     });
     const step = (text, ariaLabel, to) => {
       const properties = { ariaLabel, title: ariaLabel, disabled: to < 0 || to >= total };
-      return Object.assign(button(text, () => turn(kind, to), "subtle"), properties);
+      return Object.assign(
+        button(text, () => turn(kind, to), "subtle"),
+        properties,
+      );
     };
     const range = h("span.quiet.range", {}, `${start + 1}–${Math.min(total, start + PAGE)} of ${total}`);
-    return [kinds, range, step("‹", "Earlier patches", start - PAGE), step("›", "More patches", start + PAGE)];
+    return [
+      kinds,
+      range,
+      step("‹", "Earlier patches", start - PAGE),
+      step("›", "More patches", start + PAGE),
+    ];
   }
 
   function draw() {

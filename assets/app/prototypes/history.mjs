@@ -40,10 +40,14 @@ export async function showHistory(editor, title, restore) {
   const main = versions.filter((version, place) => !carriesOn(versions[place - 1], version));
   const list = h("ol", { tabIndex: 0 }, main.map(entry));
   const folded = versions.length - main.length;
-  const unfold = button(`Show ${counted(folded, "version")} saved while typing`, () => {
-    fill(list, versions.map(entry));
-    list.focus();
-    unfold.remove();
-  }, "link");
+  const unfold = button(
+    `Show ${counted(folded, "version")} saved while typing`,
+    () => {
+      fill(list, versions.map(entry));
+      list.focus();
+      unfold.remove();
+    },
+    "link",
+  );
   const dialog = showDialog("history", `History of ${title}`, list, folded > 0 && unfold);
 }

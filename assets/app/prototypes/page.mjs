@@ -48,7 +48,11 @@ async function loadTexts(own) {
   if (!decks.has(key)) decks.set(key, prototypes.map(create));
   Object.assign(own, { cards: decks.get(key), unusable });
   own.cards.forEach((card, index) => card.show(prototypes[index], model.training));
-  if (grid.firstChild !== own.cards[0].element) fill(grid, own.cards.map((card) => card.element));
+  if (grid.firstChild !== own.cards[0].element)
+    fill(
+      grid,
+      own.cards.map((card) => card.element),
+    );
 }
 
 async function loadPatches(own) {
@@ -94,7 +98,9 @@ function whyNoPatches() {
     return [`These slides have features but no images. ${remedy}`, add("Add slide files")];
   }
   if (!pictured.some((slide) => canAnalyse(slide, model))) {
-    const needs = model.imported ? `imported ${model.encoder} features` : "H&E slides with a known pixel size";
+    const needs = model.imported
+      ? `imported ${model.encoder} features`
+      : "H&E slides with a known pixel size";
     return [`This model needs ${needs}, and no slide with an image qualifies.`, worklist];
   }
   if (status.slides_waiting) return ["Slides are being analysed. Their patches appear here as they finish."];
@@ -125,7 +131,10 @@ function headingParts() {
     !canEdit() && `read-only${study.status.presenting ? "" : ": the owner can make you an editor"}`,
   ];
   const action = (label, open, ready) =>
-    Object.assign(button(label, () => afterSaving(open)), { disabled: !ready });
+    Object.assign(
+      button(label, () => afterSaving(open)),
+      { disabled: !ready },
+    );
   return [
     h("h1", {}, counted(prototypes.length, "prototype")),
     h("span.quiet", {}, facts.filter(Boolean).join(" · ")),

@@ -28,7 +28,8 @@ async function followMap(mine, stage) {
     try {
       const { version, job } = await send(`${path}/watch`, { model, visible: zoomedRegion(stage) });
       mine.job = job;
-      const map = !scene.slide.hidden && version !== shown && version && (await getArrays(`${path}/map`, { model }));
+      const map =
+        !scene.slide.hidden && version !== shown && version && (await getArrays(`${path}/map`, { model }));
       if (following !== mine) return leave(mine);
       if (map) map.cells = cellsOf(map.xy, map.summary.side_px);
       change(map ? { job, map } : { job });
@@ -95,6 +96,7 @@ export function follow(stage, slide, model) {
 
 /** Asked for only when it is needed, so that it does not hold up the first tiles. */
 export function wantTissue() {
-  if (!following || following.tissue || !scene.slide.version || !scene.slide.mpp || !scene.slide.brightfield) return;
+  if (!following || following.tissue || !scene.slide.version || !scene.slide.mpp || !scene.slide.brightfield)
+    return;
   following.tissue = loadTissue(following);
 }

@@ -29,10 +29,19 @@ function score(call) {
   const { positive } = scene.model.training;
   const title = `The probability of ${positive}${call.interval ? ", with a 95% interval for its final value" : ""}`;
   return [
-    h("div.headline", { title }, h(call.unfamiliar ? "b.quiet" : "b", {}, probability(call.probability)), verdict(call)),
+    h(
+      "div.headline",
+      { title },
+      h(call.unfamiliar ? "b.quiet" : "b", {}, probability(call.probability)),
+      verdict(call),
+    ),
     gauge(call),
     call.unfamiliar &&
-      h("p.note", {}, "This slide is unlike the training data: another tissue, stain or scanner. Do not rely on its score or heatmaps."),
+      h(
+        "p.note",
+        {},
+        "This slide is unlike the training data: another tissue, stain or scanner. Do not rely on its score or heatmaps.",
+      ),
   ];
 }
 
@@ -60,13 +69,29 @@ function patientCall({ slides, call, job }) {
   const links = slides.map(({ id, name }) =>
     h(
       "a.spread.small",
-      { href: address("viewer", { slide: id }), title: name, ariaCurrent: id === scene.slide.id ? "page" : null },
+      {
+        href: address("viewer", { slide: id }),
+        title: name,
+        ariaCurrent: id === scene.slide.id ? "page" : null,
+      },
       h("span", {}, name),
-      call && h("span", { title: "This slide's evidence in the patient's call" }, id in call.slides ? signed(call.slides[id]) : "–"),
+      call &&
+        h(
+          "span",
+          { title: "This slide's evidence in the patient's call" },
+          id in call.slides ? signed(call.slides[id]) : "–",
+        ),
     ),
   );
-  const outcome = call ? [h("b", {}, probability(call.probability)), " ", verdict(call)] : h("span.quiet", {}, pending);
-  return h("details.patient", {}, h("summary", {}, `Patient, ${counted(slides.length, "slide")}: `, outcome), links);
+  const outcome = call
+    ? [h("b", {}, probability(call.probability)), " ", verdict(call)]
+    : h("span.quiet", {}, pending);
+  return h(
+    "details.patient",
+    {},
+    h("summary", {}, `Patient, ${counted(slides.length, "slide")}: `, outcome),
+    links,
+  );
 }
 
 function draw() {
@@ -80,9 +105,18 @@ function draw() {
     const [low, high] = training.auc_interval.map((value) => value.toFixed(2));
     const cohort = counted(training.counts.positive + training.counts.negative, training.unit);
     return [
-      h("div.spread", {}, h("h2", {}, training.target), slide.label && h("span.quiet.small", {}, `Label: ${slide.label}`)),
+      h(
+        "div.spread",
+        {},
+        h("h2", {}, training.target),
+        slide.label && h("span.quiet.small", {}, `Label: ${slide.label}`),
+      ),
       call ? score(call) : waiting(),
-      h("div.quiet.small", {}, `Probability of ${training.positive} · threshold ${training.threshold.toFixed(2)}`),
+      h(
+        "div.quiet.small",
+        {},
+        `Probability of ${training.positive} · threshold ${training.threshold.toFixed(2)}`,
+      ),
       h("p.quiet.small", {}, `Held-out AUC ${training.auc.toFixed(2)} (${low}–${high}), ${cohort}`),
       patient && [patientCall(patient), call && trainingNote(patient)],
     ];

@@ -13,7 +13,9 @@ export function packColour(hex) {
 /** Null where the patches' places are unknown. Other tools' patches may lie on no one lattice. */
 export function cellsOf(xy, side) {
   if (!side) return null;
-  return xy.every((value, at) => (value - xy[at % 2]) % side === 0) ? new Cells(xy, side) : new LooseCells(xy, side);
+  return xy.every((value, at) => (value - xy[at % 2]) % side === 0)
+    ? new Cells(xy, side)
+    : new LooseCells(xy, side);
 }
 
 class Cells {

@@ -18,11 +18,17 @@ export function startColourBar() {
     redraw(bar, [layer.heading(), layer.note(), ticks], () => [
       h("b", {}, layer.heading()),
       h("div.ramp", { style: { backgroundImage: layer.colours.gradient } }),
-      h("div.spread", {}, ticks.map((tick) => h("span", {}, tick))),
+      h(
+        "div.spread",
+        {},
+        ticks.map((tick) => h("span", {}, tick)),
+      ),
       h("p.quiet", {}, layer.note()),
     ]);
     const { cutoff } = scene;
-    const kept = layer.diverging ? `≤ ${label(0.5 - cutoff / 2)}, ≥ ${label(0.5 + cutoff / 2)}` : `≥ ${label(cutoff)}`;
+    const kept = layer.diverging
+      ? `≤ ${label(0.5 - cutoff / 2)}, ≥ ${label(0.5 + cutoff / 2)}`
+      : `≥ ${label(cutoff)}`;
     slider.value = 100 * cutoff;
     reading.textContent = cutoff ? kept : "all shown";
   });

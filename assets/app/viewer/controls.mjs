@@ -16,7 +16,8 @@ export function stepSlide(by) {
   if (slide) go(address("viewer", { slide: slide.id }));
 }
 
-export const chooseLayer = (layer) => isOffered(layer) && change({ layer, hidden: false, cutoff: layer === scene.layer ? scene.cutoff : 0 });
+export const chooseLayer = (layer) =>
+  isOffered(layer) && change({ layer, hidden: false, cutoff: layer === scene.layer ? scene.cutoff : 0 });
 
 function slideCard() {
   const { slide, tissue } = scene;
@@ -27,7 +28,10 @@ function slideCard() {
     tissue && `${+tissue.area_mm2.toPrecision(tissue.area_mm2 < 100 ? 2 : 3)} mm²`,
   ];
   const step = (label, by, disabled) =>
-    Object.assign(button(label, () => stepSlide(by)), { disabled });
+    Object.assign(
+      button(label, () => stepSlide(by)),
+      { disabled },
+    );
   redraw(byId("slide-card"), [slide.id, slide.name, slide.patient, facts, place, total], () => [
     h(
       "div.spread",
@@ -36,8 +40,13 @@ function slideCard() {
       canEdit() && button("Details", () => openDialog("details", { slide: slide.id }), "link"),
     ),
     h("h1", {}, slide.name),
-    slide.patient && h("div", {}, /^patient/i.test(slide.patient) ? slide.patient : `Patient ${slide.patient}`),
-    h("div.quiet", {}, facts.filter(Boolean).map((fact, place) => [place > 0 && " · ", h("span", {}, fact)])),
+    slide.patient &&
+      h("div", {}, /^patient/i.test(slide.patient) ? slide.patient : `Patient ${slide.patient}`),
+    h(
+      "div.quiet",
+      {},
+      facts.filter(Boolean).map((fact, place) => [place > 0 && " · ", h("span", {}, fact)]),
+    ),
     h("div.actions", {}, step("‹ Previous", -1, place <= 0), step("Next ›", 1, place >= total - 1)),
   ]);
 }

@@ -23,9 +23,13 @@ function best(score, size) {
 function typical(index, size) {
   const { prototype, distance, cells, summary } = scene.map;
   const half = Math.floor((summary.shares[index] * summary.analysed) / 2);
-  const closest = best((patch) => (prototype[patch] === index ? -distance[patch] : NaN), Math.max(size, Math.min(200, half)));
+  const closest = best(
+    (patch) => (prototype[patch] === index ? -distance[patch] : NaN),
+    Math.max(size, Math.min(200, half)),
+  );
   const apart = [];
-  for (const a of closest) if (apart.every((b) => Math.hypot(a.x - b.x, a.y - b.y) >= 2 * cells.side)) apart.push(a);
+  for (const a of closest)
+    if (apart.every((b) => Math.hypot(a.x - b.x, a.y - b.y) >= 2 * cells.side)) apart.push(a);
   return [...new Set([...apart, ...closest])].slice(0, size);
 }
 
@@ -49,9 +53,17 @@ function gallery(stage, heading, corners) {
 function galleries(stage, layer, index) {
   const { model, map } = scene;
   if (layer === "similarity") return similarPatches();
-  if (layer === "attention") return gallery(stage, "Most attended", best((patch) => map.attention[patch], 8));
+  if (layer === "attention")
+    return gallery(
+      stage,
+      "Most attended",
+      best((patch) => map.attention[patch], 8),
+    );
   if (layer === "prediction" || layer === "evidence") {
-    return [[model.training.positive, 1], [model.training.negative, -1]].map(([name, sign]) => {
+    return [
+      [model.training.positive, 1],
+      [model.training.negative, -1],
+    ].map(([name, sign]) => {
       const strength = (patch) => (sign * map.evidence[patch] > 0 ? sign * map.evidence[patch] : NaN);
       return gallery(stage, `Most in favour of ${name}`, best(strength, 4));
     });
@@ -59,7 +71,8 @@ function galleries(stage, layer, index) {
   const { name, colour, description, artefact } = model.prototypes[index];
   return [
     gallery(stage, [swatch(colour), `${name} on this slide`], typical(index, 8)),
-    (description || artefact) && h("p.quiet.small.description", {}, artefact && "Marked as artefact. ", description),
+    (description || artefact) &&
+      h("p.quiet.small.description", {}, artefact && "Marked as artefact. ", description),
   ];
 }
 
@@ -68,7 +81,8 @@ export function startExamples(stage) {
   onScene((changes) => {
     const { slide, model, map, marked } = scene;
     // A link to a patch arrives before the map that says what it is.
-    const linked = changes.map?.cells && marked && scene.isolated == null ? map.prototype[map.cells.patchAt(marked)] : -1;
+    const linked =
+      changes.map?.cells && marked && scene.isolated == null ? map.prototype[map.cells.patchAt(marked)] : -1;
     if (linked >= 0) scene.selected = linked;
     host.classList.toggle("first", scene.layer === "similarity");
     if (!map?.cells || scene.layer === "tissue") return redraw(host, null, () => null);
@@ -76,7 +90,16 @@ export function startExamples(stage) {
     const index = scene.selected in shares ? scene.selected : shares.indexOf(Math.max(...shares));
     // While the map grows, the examples change only each time it has doubled.
     const age = complete || Math.floor(Math.log2(analysed));
-    const state = [slide.id, slide.key, model.id, model.prototypes, activeName(), index, age, scene.layer === "similarity" && [scene.marked, scene.similar?.key]];
+    const state = [
+      slide.id,
+      slide.key,
+      model.id,
+      model.prototypes,
+      activeName(),
+      index,
+      age,
+      scene.layer === "similarity" && [scene.marked, scene.similar?.key],
+    ];
     redraw(host, state, () => galleries(stage, activeName(), index));
   });
   stage.addEventListener("pick", ({ detail: point }) => {

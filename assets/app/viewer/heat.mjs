@@ -23,10 +23,12 @@ function ramp(...stops) {
 
 const training = () => scene.model.training;
 const times = (value) => `${+value.toPrecision(2)}×`;
-const madeBy = () => `From the ${training().heads.join(" + ")} head${training().heads.length > 1 ? "s, which make" : ", which makes"} the call.`;
+const madeBy = () =>
+  `From the ${training().heads.join(" + ")} head${training().heads.length > 1 ? "s, which make" : ", which makes"} the call.`;
 
 /** Where a value stands among the training cohort's patches, from 0 to 100. */
-export const percentile = (name, value) => Math.min(100, training().scales[name].filter((mark) => mark < value).length);
+export const percentile = (name, value) =>
+  Math.min(100, training().scales[name].filter((mark) => mark < value).length);
 
 /**
  * `scale()` gives `value(patch)`, its `place` from 0 to 1 on the bar, and the `label` of a place.
@@ -59,7 +61,11 @@ export const HEAT = {
     offered: (model) => model?.training,
     scale() {
       const { prediction } = scene.map;
-      return { value: (patch) => prediction[patch], place: (value) => value, label: (place) => `${+place.toFixed(2)}` };
+      return {
+        value: (patch) => prediction[patch],
+        place: (value) => value,
+        label: (place) => `${+place.toFixed(2)}`,
+      };
     },
     heading: () => `Probability of ${training().positive}, from each patch alone`,
     note: () => `A fixed scale. ${madeBy()}`,
@@ -92,7 +98,11 @@ export const HEAT = {
     source: () => scene.similar,
     scale() {
       const { similarity } = scene.similar;
-      return { value: (patch) => similarity[patch], place: (value) => value, label: (place) => `${+place.toFixed(2)}` };
+      return {
+        value: (patch) => similarity[patch],
+        place: (value) => value,
+        label: (place) => `${+place.toFixed(2)}`,
+      };
     },
     heading: () => "Similarity to the outlined patch",
     note: () => "1 is identical. It compares appearance, and says nothing of the call.",
@@ -114,10 +124,13 @@ export function heatLines(patch) {
   const alike = scene.similar?.similarity ? [`Similarity ${scene.similar.similarity[patch].toFixed(2)}`] : [];
   if (!scene.map.evidence) return alike;
   if (Number.isNaN(scene.map.prediction[patch])) return ["An artefact, left out of the call", ...alike];
-  const [evidence, attention] = ["evidence", "attention"].map((name) => scene.map[name] && HEAT[name].scale().value(patch));
+  const [evidence, attention] = ["evidence", "attention"].map(
+    (name) => scene.map[name] && HEAT[name].scale().value(patch),
+  );
   const raw = (name) => scene.map[name][patch].toPrecision(2).replace("-", "−");
   return [
-    attention != null && `Attention ${times(attention)} (weight ${raw("attention")}), percentile ${percentile("attention", attention)}`,
+    attention != null &&
+      `Attention ${times(attention)} (weight ${raw("attention")}), percentile ${percentile("attention", attention)}`,
     `Prediction ${probability(scene.map.prediction[patch])}`,
     `Evidence ${signed(evidence)} (adds ${raw("evidence")}), percentile ${percentile("evidence", evidence)}`,
     ...alike,

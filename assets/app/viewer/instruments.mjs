@@ -31,8 +31,7 @@ export function useObjective(stage, scale) {
   stage.setView({ scale, x: x + cells.side / 2, y: y + cells.side / 2 });
 }
 
-export const rotateBy = (stage, degrees) =>
-  stage.setView({ degrees: stage.view(false).degrees + degrees });
+export const rotateBy = (stage, degrees) => stage.setView({ degrees: stage.view(false).degrees + degrees });
 
 function toolbar(stage) {
   const tool = (label, title, onclick) => h("button", { title, onclick }, label);

@@ -48,9 +48,22 @@ export function startKeys(stage) {
   const showKeys = () => list.showModal();
   const all = bindings(stage, showKeys);
   list.append(
-    h("div.spread", {}, h("h2", {}, "Keys"), button("Close", () => list.close())),
-    h("dl", {}, all.map(([label, meaning]) => [h("dt", {}, h("kbd", {}, label)), h("dd", {}, meaning)])),
-    h("p.quiet", {}, "Drag to pan. The wheel zooms at the cursor. Click a patch to see others of its prototype."),
+    h(
+      "div.spread",
+      {},
+      h("h2", {}, "Keys"),
+      button("Close", () => list.close()),
+    ),
+    h(
+      "dl",
+      {},
+      all.map(([label, meaning]) => [h("dt", {}, h("kbd", {}, label)), h("dd", {}, meaning)]),
+    ),
+    h(
+      "p.quiet",
+      {},
+      "Drag to pan. The wheel zooms at the cursor. Click a patch to see others of its prototype.",
+    ),
   );
   document.body.append(list);
   // After a drag, the arrows should pan again. Whoever tabs to a slider keeps them.

@@ -102,7 +102,10 @@ export function paintLayer(context, stage) {
 export function paintMark(context, stage) {
   if (!scene.marked || !scene.map?.cells) return;
   const { side } = scene.map.cells;
-  for (const [colour, width] of [["#000", 5], ["#fff", 2.5]]) {
+  for (const [colour, width] of [
+    ["#000", 5],
+    ["#fff", 2.5],
+  ]) {
     context.strokeStyle = colour;
     context.lineWidth = width / stage.view().scale;
     context.strokeRect(scene.marked.x, scene.marked.y, side, side);

@@ -43,7 +43,10 @@ function prototypeRows() {
     h("div.spread", {}, h("h2", {}, "Prototypes"), showAll, h("h2.columns")),
     h(`div${isolated == null ? "" : ".isolating"}`, {}, rows),
     sumRow("Baseline", "The log-odds before any evidence from this slide"),
-    sumRow("Total log-odds", "Baseline plus every prototype's evidence; the probability is 1 / (1 + exp(−total))"),
+    sumRow(
+      "Total log-odds",
+      "Baseline plus every prototype's evidence; the probability is 1 / (1 + exp(−total))",
+    ),
     h("p.quiet.basis"),
   ];
 }
@@ -74,7 +77,10 @@ function showEvidence(host) {
   host.querySelectorAll(".evidence").forEach((cell, row) => {
     const [value, [bar, text]] = [sums[row], cell.children];
     bar.firstChild.className = value < 0 ? "against" : "for";
-    Object.assign(bar.firstChild.style, { left: `${50 + (50 * Math.min(0, value)) / largest}%`, width: `${(50 * Math.abs(value)) / largest}%` });
+    Object.assign(bar.firstChild.style, {
+      left: `${50 + (50 * Math.min(0, value)) / largest}%`,
+      width: `${(50 * Math.abs(value)) / largest}%`,
+    });
     text.textContent = signed(value);
   });
 }

@@ -23,7 +23,8 @@ export function linkedSettings() {
   if (numbers(given.opacity, 1)) settings.opacity = Math.max(0, Math.min(1, parseFloat(given.opacity) / 100));
   if (numbers(given.cutoff, 1)) settings.cutoff = Math.max(0, Math.min(0.99, parseFloat(given.cutoff) / 100));
   // A link to one place says all that it shows there; one to a slide alone leaves the rest as it is.
-  if (given.view && given.layer) Object.assign(settings, { isolated: null, cutoff: settings.cutoff ?? 0, hidden: false });
+  if (given.view && given.layer)
+    Object.assign(settings, { isolated: null, cutoff: settings.cutoff ?? 0, hidden: false });
   if (given.only > 0) settings.isolated = settings.selected = Math.ceil(given.only) - 1;
   return settings;
 }

@@ -32,17 +32,28 @@ export class LooseCells {
     const pixels = new Uint32Array(canvas.width * canvas.height);
     for (let patch = 0; patch < this.count; patch++) {
       const [colour, { x, y }] = [colourOf(patch), this.corner(patch)];
-      const [x0, x1, y0, y1] = [x - left, x - left + side, y - top, y - top + side].map((at) => Math.round(at * scale));
-      for (let row = y0; colour && row < y1; row++) pixels.fill(colour, row * canvas.width + x0, row * canvas.width + x1);
+      const [x0, x1, y0, y1] = [x - left, x - left + side, y - top, y - top + side].map((at) =>
+        Math.round(at * scale),
+      );
+      for (let row = y0; colour && row < y1; row++)
+        pixels.fill(colour, row * canvas.width + x0, row * canvas.width + x1);
     }
-    canvas.getContext("2d").putImageData(new ImageData(new Uint8ClampedArray(pixels.buffer), canvas.width), 0, 0);
+    canvas
+      .getContext("2d")
+      .putImageData(new ImageData(new Uint8ClampedArray(pixels.buffer), canvas.width), 0, 0);
     return { canvas, colourOf };
   }
 
   /** The picture serves until its pixels would show; from there each patch is drawn exactly. */
   fill(context, stage, { canvas, colourOf }) {
     if (stage.view().scale < 2 * this.scale) {
-      return context.drawImage(canvas, this.left, this.top, canvas.width / this.scale, canvas.height / this.scale);
+      return context.drawImage(
+        canvas,
+        this.left,
+        this.top,
+        canvas.width / this.scale,
+        canvas.height / this.scale,
+      );
     }
     for (const patch of this.#within(stage.visibleBox())) {
       const [colour, { x, y }] = [colourOf(patch), this.corner(patch)];
@@ -68,7 +79,8 @@ export class LooseCells {
     const { xy, side } = this;
     const found = [];
     for (let at = 0; at < xy.length; at += 2) {
-      if (xy[at] <= right && xy[at] + side > left && xy[at + 1] <= bottom && xy[at + 1] + side > top) found.push(at / 2);
+      if (xy[at] <= right && xy[at] + side > left && xy[at + 1] <= bottom && xy[at + 1] + side > top)
+        found.push(at / 2);
     }
     return found;
   }

@@ -72,7 +72,8 @@ export async function show() {
     followOpened();
     document.title = `${slide.name} · Morphoscope`;
     if (!slide.version) {
-      const text = "This slide is known only by its imported features, so it can be scored but has no map. Add its slide file, under the same name, to see it.";
+      const text =
+        "This slide is known only by its imported features, so it can be scored but has no map. Add its slide file, under the same name, to see it.";
       return explain("No image", text, { panels: true });
     }
     await stage.open(slide, { view, icc: scene.icc });
@@ -122,7 +123,8 @@ export function start() {
   onScene((changes) => {
     if ("icc" in changes) stage.open(opened, { view: stage.view(false), icc: scene.icc });
     if (scene.layer === "tissue" || (scene.map && stage.slide)) wantTissue();
-    if (["layer", "opacity", "cutoff", "isolated", "marked", "tissue", "map"].some((name) => name in changes)) noteLink();
+    if (["layer", "opacity", "cutoff", "isolated", "marked", "tissue", "map"].some((name) => name in changes))
+      noteLink();
     stage.repaint();
   });
   onStudy(() => {

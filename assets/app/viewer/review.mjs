@@ -16,7 +16,12 @@ const heading = h("h2");
 const choices = h("div");
 const others = h("div.others");
 const state = h("span.small", { role: "status" });
-const comment = h("textarea.form-control", { rows: 1, maxLength: MAX_COMMENT, placeholder: "Comment (M)", ariaLabel: "Comment" });
+const comment = h("textarea.form-control", {
+  rows: 1,
+  maxLength: MAX_COMMENT,
+  placeholder: "Comment (M)",
+  ariaLabel: "Comment",
+});
 /** One saver for each review, so that a comment still reaches the server after moving on. */
 const savers = new Map();
 let open = null;
@@ -55,8 +60,18 @@ function judge(verdict) {
 const read = (reading) => isShown() && scene.slide.hidden && amend({ reading });
 
 export const reviewKeys = () => [
-  ...Object.entries(VERDICTS).map(([name, key]) => [key, `Review: ${name}`, [key.toLowerCase()], () => judge(name)]),
-  ["7–9", "Blind reading: positive, negative, indeterminate", [..."789"], (key) => read(Object.keys(READINGS)[key - 7])],
+  ...Object.entries(VERDICTS).map(([name, key]) => [
+    key,
+    `Review: ${name}`,
+    [key.toLowerCase()],
+    () => judge(name),
+  ]),
+  [
+    "7–9",
+    "Blind reading: positive, negative, indeterminate",
+    [..."789"],
+    (key) => read(Object.keys(READINGS)[key - 7]),
+  ],
   ["M", "Write a comment; Esc leaves it", ["m"], () => isShown() && comment.focus()],
 ];
 
@@ -67,7 +82,10 @@ async function load(key, { slide, model }) {
   const send = (changes) => (sending = sending.catch(() => {}).then(() => sendJson(path, which, changes)));
   if (!savers.has(draftKey)) {
     const onState = (...said) => open?.draftKey === draftKey && showState(...said);
-    savers.set(draftKey, autosave(draftKey, (text) => send({ comment: text }), onState));
+    savers.set(
+      draftKey,
+      autosave(draftKey, (text) => send({ comment: text }), onState),
+    );
   }
   const review = (open = { key, draftKey, send, name: slide.name, saver: savers.get(draftKey), others: [] });
   Object.assign(comment, { value: "", disabled: true });
@@ -87,8 +105,18 @@ function buttons(options, chosen, act, title = capitalised) {
     "div.choices",
     {},
     Object.entries(options).map(([name, key]) => {
-      const properties = { ariaPressed: name === chosen, title: `Key ${key}`, onclick: () => act(name === chosen ? null : name) };
-      return h("button.button", { ...properties, disabled: !scene.slide.hidden && !canJudge() }, title(name), " ", h("kbd", { ariaHidden: true }, key));
+      const properties = {
+        ariaPressed: name === chosen,
+        title: `Key ${key}`,
+        onclick: () => act(name === chosen ? null : name),
+      };
+      return h(
+        "button.button",
+        { ...properties, disabled: !scene.slide.hidden && !canJudge() },
+        title(name),
+        " ",
+        h("kbd", { ariaHidden: true }, key),
+      );
     }),
   );
 }
@@ -112,21 +140,41 @@ function ownPart() {
 }
 
 function otherLine(review) {
-  const said = [review.verdict, outdated(review) && "before the analysis changed", review.reading && `read it as ${readingName(review.reading)}`];
-  return h("p.small", {}, h("b", {}, review.reviewer), " ", said.filter(Boolean).join(", "), review.comment && h("div.quiet", {}, review.comment));
+  const said = [
+    review.verdict,
+    outdated(review) && "before the analysis changed",
+    review.reading && `read it as ${readingName(review.reading)}`,
+  ];
+  return h(
+    "p.small",
+    {},
+    h("b", {}, review.reviewer),
+    " ",
+    said.filter(Boolean).join(", "),
+    review.comment && h("div.quiet", {}, review.comment),
+  );
 }
 
 function draw() {
   const { slide, model } = scene;
   const wanted = slide?.is_he && model && study.status;
   const key = wanted && [slide.id, model.id, slide.hidden, slide.verdicts].join();
-  if (wanted && key !== open?.key && !(document.activeElement === comment && key.startsWith(open?.key.split(",", 3).join()))) load(key, scene);
+  if (
+    wanted &&
+    key !== open?.key &&
+    !(document.activeElement === comment && key.startsWith(open?.key.split(",", 3).join()))
+  )
+    load(key, scene);
   if (!wanted) open = null;
   byId("review").hidden = !wanted || !(canEdit() || open.others.length);
   if (!wanted) return;
   heading.textContent = model.training ? "Review" : "Review of the map";
   comment.hidden = !canEdit();
-  redraw(choices, [key, slide.key, open.mine?.verdict, open.mine?.reading, open.mine?.result_key, canJudge(), canEdit()], () => canEdit() && ownPart());
+  redraw(
+    choices,
+    [key, slide.key, open.mine?.verdict, open.mine?.reading, open.mine?.result_key, canJudge(), canEdit()],
+    () => canEdit() && ownPart(),
+  );
   redraw(others, [open.others, slide.key], () => open.others.map(otherLine));
 }
 

@@ -38,7 +38,11 @@ export function startSaving(stage) {
     status.textContent = whyNoReport();
     if (whyNoReport()) event.preventDefault();
   };
-  const open = h("a.button", { target: "_blank", title: "Open the case report, to read or print", onclick }, "Report");
+  const open = h(
+    "a.button",
+    { target: "_blank", title: "Open the case report, to read or print", onclick },
+    "Report",
+  );
   const saving = "Save the report as a file";
   const save = h("a.button.save", { download: "", title: saving, ariaLabel: saving, onclick }, "↓");
   const title = "Save this view as a picture, with its scale bar and legend";
@@ -52,7 +56,10 @@ export function startSaving(stage) {
     if (state !== last) status.textContent = "";
     last = state;
     picture.hidden = !slide.version;
-    for (const [link, query] of [[open, {}], [save, { save: 1 }]]) {
+    for (const [link, query] of [
+      [open, {}],
+      [save, { save: 1 }],
+    ]) {
       link.href = address(`api/slides/${slide.id}/report.html`, { model: model?.reference, ...query });
       link.hidden = !canAnalyse(slide, model);
       link.ariaDisabled = Boolean(whyNoReport());

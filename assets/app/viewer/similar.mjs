@@ -10,14 +10,17 @@ let asked = null;
 async function search(key) {
   const { slide, model, map, marked } = scene;
   const box = [marked.x, marked.y, marked.x + map.cells.side, marked.y + map.cells.side];
-  const similar = await getArrays(`api/slides/${slide.id}/similar/${box}`, { model: model.reference }).catch((error) => ({ problem: error.message }));
+  const similar = await getArrays(`api/slides/${slide.id}/similar/${box}`, { model: model.reference }).catch(
+    (error) => ({ problem: error.message }),
+  );
   if (asked === key) change({ similar: { ...similar, key } });
 }
 
 export function similarPatches() {
   const { slide, map, marked, similar } = scene;
   const heading = h("h2", {}, "Similar patches");
-  if (!map.summary.complete) return [heading, h("p.quiet", {}, "They can be found once this slide is analysed.")];
+  if (!map.summary.complete)
+    return [heading, h("p.quiet", {}, "They can be found once this slide is analysed.")];
   if (!marked) return [heading, h("p", {}, "Click a patch to find others like it.")];
   if (!similar?.summary) return [heading, h("p.quiet", {}, similar?.problem ?? "Searching…")];
   const { matches, searched } = similar.summary;
@@ -26,11 +29,18 @@ export function similarPatches() {
     const href = patchLink(slide.id, x, y, side);
     return h("a", { href, title }, h("img", { src: patchUrl(slide, x, y, side), alt: title }));
   });
-  const own = h("img", { src: patchUrl(slide, marked.x, marked.y, map.cells.side), alt: "The patch that you clicked" });
+  const own = h("img", {
+    src: patchUrl(slide, marked.x, marked.y, map.cells.side),
+    alt: "The patch that you clicked",
+  });
   const basis = matches.length
     ? `The closest to this one among ${count(searched)} patches of other patients.`
     : "No other patient's slide is analysed yet.";
-  return [heading, h("div.gallery.query", {}, own, h("p.quiet.small", {}, basis)), h("div.gallery", {}, pictures)];
+  return [
+    heading,
+    h("div.gallery.query", {}, own, h("p.quiet.small", {}, basis)),
+    h("div.gallery", {}, pictures),
+  ];
 }
 
 export function startSimilar() {

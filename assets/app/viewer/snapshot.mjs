@@ -7,7 +7,10 @@ import { scene } from "./scene.mjs";
 
 const [PAD, LINE, SWATCH, RAMP] = [14, 20, 12, 256];
 const [INK, QUIET] = ["#1b1f26", "#565e6b"];
-const TISSUE_KEYS = [["#009e73", "Tissue"], ["#d55e00", "Pen or ink, left out"]];
+const TISSUE_KEYS = [
+  ["#009e73", "Tissue"],
+  ["#d55e00", "Pen or ink, left out"],
+];
 
 const blank = (width, height) => h("canvas", { width, height }).getContext("2d");
 
@@ -132,7 +135,8 @@ export function snapshot(stage) {
   Object.assign(context, type, { fillStyle: "#fff" }).fillRect(0, 0, width, context.canvas.height);
   context.fillStyle = getComputedStyle(stage.host).backgroundColor;
   context.fillRect(0, 0, width, height);
-  for (const layer of [greyed(stage.osd.drawer.canvas), overlay]) context.drawImage(layer, 0, 0, width, height);
+  for (const layer of [greyed(stage.osd.drawer.canvas), overlay])
+    context.drawImage(layer, 0, 0, width, height);
   context.translate(0, height);
   context.scale(devicePixelRatio, devicePixelRatio);
   for (const [part, x, y] of margin.placed) {

@@ -123,7 +123,12 @@ export class Stage extends EventTarget {
 
   corners() {
     const [width, height] = this.size;
-    const points = [[0, 0], [width, 0], [width, height], [0, height]];
+    const points = [
+      [0, 0],
+      [width, 0],
+      [width, height],
+      [0, height],
+    ];
     return points.map(([x, y]) => this.toSlide({ x, y }));
   }
 

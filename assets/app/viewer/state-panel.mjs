@@ -19,7 +19,11 @@ function obstacle() {
     const text = `This slide is recorded as ${slide.stain}, and only H&E is analysed.`;
     return ["View only", text, "Change the stain", details];
   }
-  if (slide.hidden) return ["Blind mode", "The call, the label and the maps are hidden until you give your own reading, below."];
+  if (slide.hidden)
+    return [
+      "Blind mode",
+      "The call, the label and the maps are hidden until you give your own reading, below.",
+    ];
   if (canAnalyse(slide, model)) return null;
   if (model && (model.imported || !slide.version)) {
     const text = `${model.name} needs features from ${model.encoder}, which this slide lacks.`;
@@ -48,12 +52,17 @@ function draw() {
   showStudyJobs(studyJobs, study.status.jobs, otherEncoder);
   const [title, text, action, onclick] = obstacle() ?? [];
   redraw(nextStep, [slide.id, title, text], () => {
-    const actions = action && (onclick === details ? canEdit() : isOwner()) && h("div.actions", {}, button(action, onclick, "primary"));
+    const actions =
+      action &&
+      (onclick === details ? canEdit() : isOwner()) &&
+      h("div.actions", {}, button(action, onclick, "primary"));
     return title && h("div.card", {}, h("h2", {}, title), h("p", {}, text), actions);
   });
   slideJob.hidden = !job || job.state === "done";
   if (job) showJob(slideJob, job, { remedies, retry: !remedies(job) });
-  const found = [problem, ...slide.warnings, ...(map?.summary.warnings ?? tissue?.warnings ?? [])].filter((message) => slide.version || !message?.startsWith("There is no map"));
+  const found = [problem, ...slide.warnings, ...(map?.summary.warnings ?? tissue?.warnings ?? [])].filter(
+    (message) => slide.version || !message?.startsWith("There is no map"),
+  );
   const messages = [...new Set(found)].filter((message) => message && !job?.error?.includes(message));
   redraw(notes, messages, () => messages.map((message) => h("p.note", {}, message)));
 }

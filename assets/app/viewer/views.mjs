@@ -25,7 +25,9 @@ function step(by) {
   if (views.length) visit(views.at((place < 0 ? Math.min(0, by) : place + by) % views.length));
 }
 
-export const viewKeys = () => [["V", "Next saved view; with Shift, back", ["v"], (_, { shiftKey }) => step(shiftKey ? -1 : 1)]];
+export const viewKeys = () => [
+  ["V", "Next saved view; with Shift, back", ["v"], (_, { shiftKey }) => step(shiftKey ? -1 : 1)],
+];
 
 function setNaming(value) {
   naming = value;
@@ -34,7 +36,12 @@ function setNaming(value) {
 }
 
 function form() {
-  const name = h("input.form-control", { value: `View ${views.length + 1}`, required: true, maxLength: 100, ariaLabel: "The view's title" });
+  const name = h("input.form-control", {
+    value: `View ${views.length + 1}`,
+    required: true,
+    maxLength: 100,
+    ariaLabel: "The view's title",
+  });
   name.addEventListener("keydown", ({ key }) => key === "Escape" && setNaming(false));
   const onsubmit = async (event) => {
     event.preventDefault();
@@ -58,7 +65,12 @@ function row(view) {
 function draw() {
   byId("views").hidden = !(views.length || canEdit());
   redraw(byId("views"), [views, current, naming, canEdit()], () => [
-    h("div.spread", {}, h("h2", {}, `Saved views${views.length ? " (V)" : ""}`), canEdit() && button("Save", () => setNaming(!naming), "link")),
+    h(
+      "div.spread",
+      {},
+      h("h2", {}, `Saved views${views.length ? " (V)" : ""}`),
+      canEdit() && button("Save", () => setNaming(!naming), "link"),
+    ),
     naming && form(),
     views.map(row),
   ]);

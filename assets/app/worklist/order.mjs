@@ -7,7 +7,12 @@ import { study } from "../study.mjs";
 const UNCERTAIN = 0.5;
 
 const UNFILTERED = { search: "", call: "", review: "", prototype: "", share: 25 };
-export const choice = { ...UNFILTERED, sort: "name", descending: false, ...JSON.parse(sessionStorage.getItem("worklist")) };
+export const choice = {
+  ...UNFILTERED,
+  sort: "name",
+  descending: false,
+  ...JSON.parse(sessionStorage.getItem("worklist")),
+};
 
 export function choose(changes = UNFILTERED) {
   sessionStorage.setItem("worklist", JSON.stringify(Object.assign(choice, changes)));
@@ -22,7 +27,9 @@ const fairCall = (slide) => slide.held_out ?? slide.call;
 function certainty(slide) {
   const call = fairCall(slide);
   if (!call || !study.model?.training) return null;
-  return call.positive == null ? 0 : Math.abs(logit(call.probability) - logit(study.model.training.threshold));
+  return call.positive == null
+    ? 0
+    : Math.abs(logit(call.probability) - logit(study.model.training.threshold));
 }
 
 function contradictsLabel(slide) {
@@ -69,7 +76,12 @@ function filters() {
     return words.every((word) => text.includes(word));
   };
   const rich = (slide) => 100 * slide.summary?.shares?.[choice.prototype] >= choice.share;
-  return [words.length && found, model?.training && CALLS[choice.call], model && REVIEWS[choice.review], model?.prototypes[choice.prototype] && rich].filter(Boolean);
+  return [
+    words.length && found,
+    model?.training && CALLS[choice.call],
+    model && REVIEWS[choice.review],
+    model?.prototypes[choice.prototype] && rich,
+  ].filter(Boolean);
 }
 
 let last = {};
@@ -82,7 +94,9 @@ export function orderedSlides() {
   if (last.slides === study.slides && last.key === key) return last.ordered;
   const value = VALUES[choice.sort] ?? ((slide) => slide.summary?.shares?.[choice.sort]);
   const tests = filters();
-  const rows = (study.slides ?? []).filter((slide) => visited.has(slide.id) || tests.every((test) => test(slide))).map((slide) => [value(slide), slide]);
+  const rows = (study.slides ?? [])
+    .filter((slide) => visited.has(slide.id) || tests.every((test) => test(slide)))
+    .map((slide) => [value(slide), slide]);
   // They come in the order of their names.
   if (choice.sort !== "name" || choice.descending) {
     rows.sort(([a], [b]) => {

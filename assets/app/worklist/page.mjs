@@ -15,7 +15,11 @@ const [jobs, problems, empty] = [h("div"), h("div"), h("div.empty")];
 let table;
 
 function problemCard(title, messages, ...actions) {
-  const list = h("ul", {}, messages.map((message) => h("li", {}, message)));
+  const list = h(
+    "ul",
+    {},
+    messages.map((message) => h("li", {}, message)),
+  );
   const card = () => h("div.card.failed", {}, h("h2", {}, title), list, h("div.actions", {}, actions));
   return messages.length > 0 && card();
 }

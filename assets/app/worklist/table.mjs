@@ -29,7 +29,8 @@ function state(slide) {
   const flag = warnings.length > 0 && h("span.tag.warning", { title: warnings.join("\n") }, "Check");
   if (!slide.is_he) return h("span.quiet", {}, "View only");
   if (summary) return [counted(summary.patches, "patch", "patches"), " ", flag];
-  if (slide.version && !slide.mpp && canEdit()) return button("Enter pixel size", () => details(slide), "attention");
+  if (slide.version && !slide.mpp && canEdit())
+    return button("Enter pixel size", () => details(slide), "attention");
   if (study.model && !canAnalyse(slide, study.model)) return h("span.quiet", {}, "Lacks these features");
   if (job?.state === "running") return progressBar(job.done, job.total);
   if (job?.state === "failed") {
@@ -41,7 +42,8 @@ function state(slide) {
 }
 
 function review({ verdict, verdicts = [] }) {
-  const others = verdicts.length > 0 && h("div.quiet.small", { title: "Other reviewers" }, verdicts.join(", "));
+  const others =
+    verdicts.length > 0 && h("div.quiet.small", { title: "Other reviewers" }, verdicts.join(", "));
   return [verdict && h(`span.${verdict}`, {}, capitalised(verdict)), others];
 }
 
@@ -67,9 +69,19 @@ const trained = () => study.model?.training;
 
 const COLUMNS = [
   { title: "Slide", sort: "name" },
-  { title: "Patient", sort: "patient", cell: (slide) => slide.patient, when: () => study.slides.some((one) => one.patient) },
+  {
+    title: "Patient",
+    sort: "patient",
+    cell: (slide) => slide.patient,
+    when: () => study.slides.some((one) => one.patient),
+  },
   { title: "Stain", sort: "stain", cell: stainOf, when: pictured },
-  { title: "µm/px", sort: "mpp", cell: (slide) => slide.mpp?.toPrecision(3) ?? (slide.version && "Unknown"), when: pictured },
+  {
+    title: "µm/px",
+    sort: "mpp",
+    cell: (slide) => slide.mpp?.toPrecision(3) ?? (slide.version && "Unknown"),
+    when: pictured,
+  },
   { title: "Prototype mix", cell: mix },
   { title: "Call", sort: "call", cell: call, when: trained },
   { title: "Label", sort: "label", cell: (slide) => slide.label, when: trained },
@@ -85,7 +97,12 @@ function newRow(slide) {
     : h("small.no-image", {}, "No image");
   const onclick = (event) => event.target.closest("a, button") || go(href);
   const link = h("a", { href, title: slide.name }, picture, h("span", {}, slide.name));
-  return h("tr", { onclick }, h("td", {}, link), COLUMNS.slice(1).map(() => h("td")));
+  return h(
+    "tr",
+    { onclick },
+    h("td", {}, link),
+    COLUMNS.slice(1).map(() => h("td")),
+  );
 }
 
 export function createTable(host, onSort) {
@@ -129,7 +146,12 @@ export function createTable(host, onSort) {
       COLUMNS.forEach(({ cell }, place) => {
         row.children[place].hidden = hidden[place];
         const moving = cell === state && slide.job;
-        if (cell) redraw(row.children[place], [{ ...slide, job: moving }, study.model?.id, study.model?.prototypes], () => cell(slide));
+        if (cell)
+          redraw(
+            row.children[place],
+            [{ ...slide, job: moving }, study.model?.id, study.model?.prototypes],
+            () => cell(slide),
+          );
       });
     }
     rows = kept;
