@@ -77,5 +77,6 @@ def _random_map(prototypes: int) -> SlideMap:
         "unreadable": 0,
         "shares": (np.bincount(arrays["prototype"]) / count).tolist(),
         "warnings": [],
+        "call": None,
     }
     return SlideMap(arrays, summary)
