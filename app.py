@@ -12,6 +12,7 @@ from cli import (
     importing,
     labels,
     prototypes,
+    register,
     results,
     serving,
     slides,
@@ -43,6 +44,7 @@ for command in (
     results.predict,
     results.export,
     prototypes.prototypes,
+    register.register,
     annotations.import_annotations,
     backup.backup,
 ):

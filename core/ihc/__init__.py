@@ -1,0 +1,1 @@
+"""Registering an H&E slide to a serial section with another stain."""

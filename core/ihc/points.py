@@ -1,0 +1,82 @@
+"""Points that people give: reading them, and a registration from matching ones."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from core.errors import MorphoscopeError
+from core.geometry import Raster
+from core.ihc.transform import Registration, Verdict
+from core.labels.limits import MAX_BYTES
+from core.labels.table import read_tables
+
+MAX_COORDINATE = 1e9
+MIN_BREADTH = 0.02
+"""Of the matching points, as a part of their length."""
+MAX_STRETCH = 2
+CHECK_MISS, MAX_MISS = 0.05, 0.25
+"""How far a matching point may be from the fit, as a part of the points' spread."""
+
+
+def read_columns(path: Path, headings: tuple[str, ...]) -> np.ndarray:
+    """[rows, len(headings)]; other columns are ignored."""
+    with path.open("rb") as file:
+        table = read_tables(path.name, file.read(MAX_BYTES + 1), headings=headings)[0]
+    columns = []
+    for heading in headings:
+        found = table.find(heading)
+        if found is None:
+            raise MorphoscopeError(
+                f"{path.name} has no column {heading}. Its first row must name the columns "
+                f"{', '.join(headings)}."
+            )
+        cells = enumerate(table.columns[found], start=1)
+        columns.append([_number(cell, f"{heading} of point {n}", path) for n, cell in cells])
+    return np.array(columns).T
+
+
+def _number(cell: str, what: str, path: Path) -> float:
+    try:
+        value = float(cell.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not abs(value) < MAX_COORDINATE:
+        raise MorphoscopeError(
+            f"In {path.name}, {what} is {cell[:40]!r}. Give a number of level-0 pixels."
+        )
+    return value
+
+
+def from_pairs(he_xy: np.ndarray, ihc_xy: np.ndarray) -> Registration:
+    """The affine that fits [n, 2] matching points best."""
+    if len(he_xy) < 3 or _in_line(he_xy) or _in_line(ihc_xy):
+        raise MorphoscopeError(
+            "An alignment needs three or more matching points that are not in a line. "
+            "Choose points that are spread over the tissue."
+        )
+    source = np.column_stack([he_xy, np.ones(len(he_xy))])
+    affine = np.linalg.lstsq(source, ihc_xy)[0].T
+    spread = math.sqrt(ihc_xy.var(axis=0).sum())
+    miss = np.linalg.norm(source @ affine.T - ihc_xy, axis=1).max() / spread
+    if miss > MAX_MISS or np.linalg.cond(affine[:, :2]) > MAX_STRETCH:
+        raise MorphoscopeError(
+            "These matching points do not fit one section laid on another. Check that each row "
+            "is one place on both slides, and that all lie on tissue that moved as one."
+        )
+    verdict = Verdict.check if miss > CHECK_MISS else Verdict.good
+    return Registration(
+        ihc_from_he=affine[None],
+        fragment=np.zeros((1, 1), np.uint8),
+        to_tissue=np.zeros((1, 1), np.uint8),
+        raster=Raster(0, 0, 1),
+        displacement=np.zeros((1, 1, 2), np.float32),
+        verdict=verdict,
+        verdicts=(verdict,),
+        score=None,
+    )
+
+
+def _in_line(xy: np.ndarray) -> bool:
+    length, breadth = np.linalg.svd(xy - xy.mean(axis=0), compute_uv=False)
+    return bool(breadth <= MIN_BREADTH * length)
