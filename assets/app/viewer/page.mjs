@@ -5,7 +5,7 @@ import { address, get } from "../api.mjs";
 import { byId, fill, h } from "../dom.mjs";
 import { go, page, query } from "../route.mjs";
 import { chooseModel, onStudy, study } from "../study.mjs";
-import { orderedSlides } from "../worklist/order.mjs";
+import { orderedSlides, visited } from "../worklist/order.mjs";
 import { follow, stopFollowing, wantTissue } from "./analysis.mjs";
 import { startCall } from "./call.mjs";
 import { startColourBar } from "./colour-bar.mjs";
@@ -58,6 +58,7 @@ export async function show() {
   const mine = ++turn;
   opened = null;
   if (!query().slide) return showSomeSlide();
+  visited.add(query().slide);
   try {
     const slide = await get(`api/slides/${encodeURIComponent(query().slide)}`);
     if (mine !== turn) return;
@@ -71,7 +72,8 @@ export async function show() {
     followOpened();
     document.title = `${slide.name} · Morphoscope`;
     if (!slide.version) {
-      const text = "This slide is known only by its imported features, so it can be scored but has no map. Add its slide file, under the same name, to see it.";
+      const text =
+        "This slide is known only by its imported features, so it can be scored but has no map. Add its slide file, under the same name, to see it.";
       return explain("No image", text, { panels: true });
     }
     await stage.open(slide, { view, icc: scene.icc });
@@ -84,6 +86,7 @@ export async function show() {
 }
 
 export function hide() {
+  visited.clear();
   turn++;
   opened = null;
   stopFollowing();
@@ -120,7 +123,8 @@ export function start() {
   onScene((changes) => {
     if ("icc" in changes) stage.open(opened, { view: stage.view(false), icc: scene.icc });
     if (scene.layer === "tissue" || (scene.map && stage.slide)) wantTissue();
-    if (["layer", "opacity", "cutoff", "isolated", "marked", "tissue", "map"].some((name) => name in changes)) noteLink();
+    if (["layer", "opacity", "cutoff", "isolated", "marked", "tissue", "map"].some((name) => name in changes))
+      noteLink();
     stage.repaint();
   });
   onStudy(() => {
