@@ -21,6 +21,7 @@ from viewer.pages import frame
 from viewer.routes import (
     accounts,
     annotations,
+    concordance,
     images,
     jobs,
     labels,
@@ -28,6 +29,7 @@ from viewer.routes import (
     prototypes,
     reports,
     reviews,
+    sections,
     similar,
     slides,
     views,
@@ -51,6 +53,8 @@ _SUBJECTS = (
     annotations,
     reports,
     views,
+    sections,
+    concordance,
     worklist,
     accounts,
 )

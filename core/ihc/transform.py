@@ -4,6 +4,7 @@ All of it is in level-0 pixels. An H&E point p lands on the IHC at
 `ihc_from_he[fragment(p)] @ (p + displacement(p))`.
 """
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -12,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from core.files import publishing, require_format
+from core.files import digest, publishing, require_format
 from core.geometry import Raster
 from core.study.slides import Slide
 from core.study.study import Study
@@ -131,3 +132,15 @@ def read_registration(study: Study, he: Slide, ihc: Slide) -> Registration | Non
             )
     except (FileNotFoundError, safetensors.SafetensorError):
         return None
+
+
+def registration_version(study: Study, he: Slide, ihc: Slide) -> str | None:
+    """Changes whenever the pair's alignment does."""
+    try:
+        return digest(hashlib.sha256(registration_bytes(study, he, ihc)).hexdigest())
+    except FileNotFoundError:
+        return None
+
+
+def registration_bytes(study: Study, he: Slide, ihc: Slide) -> bytes:
+    return _path(study, he, ihc).read_bytes()

@@ -9,7 +9,7 @@ def layout() -> list[object]:
             [
                 html.Section(id="slide-card"),
                 html.Section([html.H2("Overlay"), html.Div(id="layers"), html.Div(id="opacity")]),
-                *(html.Section(id=name) for name in ("annotations", "views", "saving")),
+                *(html.Section(id=name) for name in ("sections", "annotations", "views", "saving")),
                 html.Section(id="display-options", className="bottom"),
             ],
             className="side left",
@@ -18,6 +18,7 @@ def layout() -> list[object]:
         html.Div(
             [
                 html.Div(id="stage"),
+                html.Div(id="blend", hidden=True),
                 html.Div(id="toolbar", className="floating"),
                 html.Div(id="tools", className="floating"),
                 html.Div(id="overview", className="floating"),
@@ -28,10 +29,11 @@ def layout() -> list[object]:
             ],
             id="stage-area",
         ),
+        html.Div(id="panes", hidden=True),
         html.Aside(
             [
                 html.Section(id=name)
-                for name in ("call", "analysis", "legend", "examples", "review")
+                for name in ("call", "analysis", "concordance", "legend", "examples", "review")
             ],
             className="side right",
             **{"aria-label": "Results"},  # type: ignore[arg-type]

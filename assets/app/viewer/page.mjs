@@ -3,6 +3,7 @@
 import { startAnnotations } from "../annotations/start.mjs";
 import { address, get } from "../api.mjs";
 import { byId, fill, h } from "../dom.mjs";
+import { startConcordance } from "../ihc/concordance.mjs";
 import { go, page, query } from "../route.mjs";
 import { chooseModel, onStudy, study } from "../study.mjs";
 import { orderedSlides, visited } from "../worklist/order.mjs";
@@ -108,6 +109,7 @@ export function start() {
   startReview();
   startSimilar();
   startViews(stage);
+  startConcordance();
 
   let timer;
   const noteLink = () => {

@@ -7,6 +7,8 @@ export const scene = {
   map: null,
   tissue: null,
   job: null,
+  /** The chosen IHC section if it is usably aligned: { id, name, stain, alignment (a version) }. */
+  section: null,
   /** The patient's slides, pooled call, and whether the model was trained on them. */
   patient: null,
   /** Why part of the slide, or its analysis, could not be fetched. */

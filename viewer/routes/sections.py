@@ -1,0 +1,5 @@
+"""Sections."""
+
+from viewer.routes.guarded import Guarded
+
+ROUTES: list[Guarded] = []
