@@ -5,6 +5,7 @@ import io
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,8 +15,11 @@ from typer import Argument, BadParameter, Option
 from cli import options
 from cli.batch import chosen_slides, for_each, working
 from cli.output import TerminalProgress, finish, say, show
+from core.errors import MorphoscopeError
 from core.files import publishing
+from core.ihc.scoring import Chromogen, keep_scoring, scoring_of
 from core.progress import Progress
+from core.study.pairs import sections_of
 from core.study.slides import Slide
 from core.study.study import Study
 
@@ -154,6 +158,13 @@ def export(
             "results has a row per slide and reviewer. Default: by the file's extension.",
         ),
     ] = None,
+    chromogen: Annotated[
+        Chromogen | None,
+        Option(
+            case_sensitive=False,
+            help="Record the chromogen of the slide's IHC sections. Default: as recorded, or DAB.",
+        ),
+    ] = None,
     study_folder: options.StudyFolder = options.STUDY,
     models_folder: options.ModelsFolder = options.MODELS,
     as_json: options.AsJson = False,
@@ -164,9 +175,14 @@ def export(
     kind = _chosen_format(kind, output, slide_name)
     model, study, failures = Models(models_folder).find(name), Study(study_folder), list[str]()
     slide = study.slides.find(slide_name) if slide_name else None
+    if chromogen:
+        if not (slide and (sections := sections_of(study, slide))):
+            raise BadParameter("--chromogen needs a SLIDE whose patient has an IHC section.")
+        for section in sections:
+            keep_scoring(study, section, replace(scoring_of(study, section), chromogen=chromogen))
     with working(study) as (engine, progress):
         if slide:
-            content = _slide_file(engine, model, slide, kind, progress)
+            content = _slide_file(engine, model, slide, kind, progress, failures)
         else:
             content = _study_file(engine, model, progress, failures)
     with publishing(output) as draft:
@@ -193,15 +209,23 @@ def _chosen_format(given: Format | None, output: Path, slide_name: str | None) -
 
 
 def _slide_file(
-    engine: "Engine", model: "Model", slide: Slide, kind: Format, progress: Progress
+    engine: "Engine",
+    model: "Model",
+    slide: Slide,
+    kind: Format,
+    progress: Progress,
+    failures: list[str],
 ) -> bytes:
     from core.pipeline.analyse import analyse
 
     slide_map = analyse(engine, slide, model, progress=progress)
+    if kind != Format.geojson and slide_map.summary["side_px"]:
+        _measure_sections(engine, model, slide, progress, failures)
     if kind == Format.csv:
+        from core.ihc.concordance import matched_sections
         from core.results.export import patch_table
 
-        return patch_table(slide_map)
+        return patch_table(slide_map, matched_sections(engine.study, model, slide))
     if kind == Format.geojson:
         from core.results.geojson import slide_geojson
 
@@ -213,6 +237,22 @@ def _slide_file(
     _patient_calls(engine, model, [slide.patient], progress)
     with closing(Display(engine.decoders, usual_folder())) as display:
         return case_report(engine.study, display, model, slide, slide_map)
+
+
+def _measure_sections(
+    engine: "Engine", model: "Model", he: Slide, progress: Progress, failures: list[str]
+) -> None:
+    for section in sections_of(engine.study, he):
+        from core.pipeline.concordance import measure
+        from core.pipeline.register import register
+
+        try:
+            if register(engine, he, section, progress=progress).verdict.usable:
+                measure(engine, model, he, section, progress=progress)
+            else:
+                say(f"{section.name}: its alignment is unreliable, so it gives no figures.")
+        except MorphoscopeError as error:
+            failures.append(str(error))
 
 
 def _study_file(

@@ -13,6 +13,7 @@ LONGER_SIDE_PX = 1100
 OPACITY = 0.7
 # As in the viewer's heat.mjs.
 EVIDENCE_STOPS = ("#0b5fd0", "#4c8fe8d0", "#ffffff20", "#f0704cd0", "#d81e12")
+STAIN_STOPS = ("#fff7e0", "#f5c060", "#d9782d", "#96380f", "#401400")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,9 +71,18 @@ def evidence_top(percentiles: list[float]) -> float:
 
 def evidence_colours(log_odds: np.ndarray, top: float) -> np.ndarray:
     """NaN is clear."""
-    stops = np.array([ImageColor.getcolor(colour, "RGBA") for colour in EVIDENCE_STOPS])
-    places = np.linspace(-top, top, len(stops))
-    return np.nan_to_num(np.stack([np.interp(log_odds, places, one) for one in stops.T], axis=1))
+    return _ramp(EVIDENCE_STOPS, 0.5 + log_odds / top / 2)
+
+
+def stain_colours(share: np.ndarray) -> np.ndarray:
+    """On a square-root scale, so that scattered positive cells show. NaN is clear."""
+    return _ramp(STAIN_STOPS, np.sqrt(share))
+
+
+def _ramp(colours: tuple[str, ...], places: np.ndarray) -> np.ndarray:
+    stops = np.array([ImageColor.getcolor(colour, "RGBA") for colour in colours])
+    even = np.linspace(0, 1, len(stops))
+    return np.nan_to_num(np.stack([np.interp(places, even, one) for one in stops.T], axis=1))
 
 
 def typical_patches(

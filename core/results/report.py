@@ -15,6 +15,7 @@ from shapely.geometry import shape
 from core.errors import SlideError
 from core.files import timestamp
 from core.geometry import Box
+from core.ihc.concordance import Matched, matched_sections, relate
 from core.results import overview as pictures
 from core.results.audience import INSIDER, Audience
 from core.results.maps import SlideMap
@@ -50,8 +51,13 @@ def case_report(
     annotations = audience.annotations(annotations_of(study, slide.id))
     # Those that change the call come first, so that a long list does not push them out.
     listed = sorted(annotations, key=lambda one: one.effect == "none")[:MOST_ANNOTATIONS]
+    sections = matched_sections(study, model, slide) if summary["side_px"] else []
     try:
-        shown = _pictures(display, model, slide, slide_map, named, listed) if slide.image else {}
+        shown = (
+            _pictures(display, model, slide, slide_map, named, listed, sections)
+            if slide.image
+            else {}
+        )
     except SlideError:
         shown = {}
     page = _template().render(
@@ -61,6 +67,9 @@ def case_report(
         prototypes=named,
         illustrated=_illustrated(named, summary["shares"]),
         pictures=shown,
+        sections=[
+            (one, one.stain and relate(slide_map, one.stain, one.scoring)) for one in sections
+        ],
         regions=json.loads(slide.regions or "{}"),
         annotations=[(one, _measurement(one, slide.mpp)) for one in listed],
         unlisted=len(annotations) - len(listed),
@@ -113,6 +122,7 @@ def _pictures(
     slide_map: SlideMap,
     named: list[Named],
     annotations: list[Annotation],
+    sections: list[Matched],
 ) -> dict[str, Any]:
     info, arrays, summary = slide.info, slide_map.arrays, slide_map.summary
     xy, prototype, side = arrays["xy"], arrays["prototype"], summary["side_px"]
@@ -135,6 +145,12 @@ def _pictures(
     shown["examples"] = {index: examples(index) for index in _illustrated(named, summary["shares"])}
     palette = [one.colour for one in named]
     shown["prototypes"] = overview.painted(pictures.prototype_colours(prototype, palette))
+    shown["stain_stops"] = pictures.STAIN_STOPS
+    shown["stains"] = {
+        one.section.id: overview.painted(pictures.stain_colours(one.stain.share(one.scoring)))
+        for one in sections
+        if one.stain
+    }
     if model.training:
         top = pictures.evidence_top(model.training["scales"]["evidence"])
         colours = pictures.evidence_colours(arrays["evidence"] * summary["analysed"], top)
