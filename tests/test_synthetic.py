@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from core.demo.cohort import TISSUE_TYPES, case_layout, cohort, planted_types, write_case
 from core.demo.layout import CELL_PX, GLASS, PATCH, Tissue, majority
+from core.demo.section import to_section, write_section
 from core.demo.staining import GLASS_RGB, HAEMATOXYLIN_EOSIN_BLOOD, scanned
 from core.demo.svs import write_svs
 
@@ -126,3 +127,38 @@ def test_pixels_show_the_planted_types(tmp_path):
     for darker, paler in pairwise(ranked):
         pair = off_the_edge & np.isin(types, (darker, paler))
         assert roc_auc_score(types[pair] == paler, red[pair]) > 0.95
+
+
+def tissue_points(layout):
+    return CELL_PX * (np.argwhere(layout != GLASS)[:, ::-1] + 0.5)
+
+
+def colours_at(path, xy):
+    with openslide.OpenSlide(path) as slide:
+        rgb = np.asarray(slide.read_region((0, 0), 0, slide.dimensions))[..., :3]
+    columns, rows = xy.astype(int).T
+    return cv2.blur(rgb, (9, 9))[rows, columns].astype(float)
+
+
+def test_a_section_is_brown_in_the_pleomorphic_tumour_and_shares_its_glands(tmp_path):
+    case = next(case for case in cohort()[1:] if case.positive and len(case.shares) == 3)
+    layout = case_layout(case)
+    xy, types = tissue_points(layout), layout[layout != GLASS]
+    he = colours_at(write_case(case, tmp_path), xy)
+    ihc = colours_at(write_section(case, tmp_path), to_section(case, xy))
+    brown = ihc[:, 0] > ihc[:, 2] + 10
+    assert brown[types == Tissue.PLEOMORPHIC_TUMOUR].mean() > 0.5
+    assert brown[types != Tissue.PLEOMORPHIC_TUMOUR].mean() < 0.02
+    glands = types == Tissue.GLANDULAR_TUMOUR
+    assert np.corrcoef(he[glands, 0], ihc[glands, 0])[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("positive", [True, False])
+def test_a_section_is_turned_and_bent_and_a_negative_one_is_mirrored(positive):
+    case = next(case for case in cohort()[1:] if case.positive == positive)
+    xy = tissue_points(case_layout(case))
+    design, moved = np.column_stack([xy, np.ones(len(xy))]), to_section(case, xy)
+    affine = np.linalg.lstsq(design, moved)[0]
+    assert np.linalg.det(affine[:2]) == pytest.approx(1 if positive else -1, abs=0.1)
+    assert abs(affine[0, 1]) > 0.2
+    assert 10 < np.hypot(*(design @ affine - moved).T).max() < 100

@@ -74,9 +74,14 @@ def case_layout(case: Case) -> Layout:
     return resection(rng) if case.shares is None else biopsy(rng, case.shares)
 
 
+def drawing_rng(case: Case) -> Generator:
+    """Every section of a case is drawn from this, so that their glands and vessels correspond."""
+    return np.random.default_rng([case.seed, 1])
+
+
 def write_case(case: Case, folder: Path) -> Path:
     """Renders the case's H&E slide into `folder`."""
-    rng = np.random.default_rng([case.seed, 1])
+    rng = drawing_rng(case)
     rgb = scanned(draw_tissue(case_layout(case), rng), stain_batch(rng))
     path = folder / f"{case.name}.svs"
     write_svs(path, rgb, mpp=MPP)

@@ -101,7 +101,7 @@ def columnar(rng: Generator) -> Picture:
     return _nucleus(rng, long, short, dark=rng.uniform(70, 150), nucleoli=int(rng.integers(2)))
 
 
-def pleomorphic(rng: Generator) -> Picture:
+def pleomorphic(rng: Generator, dab: float = 0) -> Picture:
     """A large cell whose nucleus is mostly open with plain nucleoli, and sometimes smudged."""
     short = min(7 + rng.gamma(2, 1.5), 17)
     long = short * rng.uniform(1.05, 1.55)
@@ -113,7 +113,13 @@ def pleomorphic(rng: Generator) -> Picture:
     radius = _lump(rng, x, y, long + 8, short + 7, 0.06)
     body = rng.uniform(0.8, 1.2) + 0.1 * noise(rng, x.shape, 5) - 0.45 * radius**8
     cytoplasm = _amounts(27 * body, 90 * body, 0).clip(14) * (1, 1, 0)
+    cytoplasm[..., 2] = dab * (0.5 * body + np.minimum(radius, 1) ** 7)
     return cytoplasm + cover[..., None] * (nucleus - cytoplasm), 1.0 * (radius < 1)
+
+
+def marked(rng: Generator) -> Picture:
+    """A pleomorphic cell with DAB in place of blood: in its cytoplasm, and most at its membrane."""
+    return pleomorphic(rng, dab=rng.uniform(60, 170))
 
 
 def ghost(rng: Generator) -> Picture:
@@ -150,4 +156,4 @@ def collagen(rng: Generator) -> Picture:
     return _amounts(0.09 * eosin, eosin, 0), 1.0 * (np.abs(y) < width) * (np.abs(x) < long)
 
 
-_VARIANTS: dict[Painter, int] = {pleomorphic: 96, red_cell: 12}
+_VARIANTS: dict[Painter, int] = {pleomorphic: 96, marked: 96, red_cell: 12}

@@ -8,6 +8,8 @@ from core.demo.fields import Bytes, Floats
 
 HAEMATOXYLIN_EOSIN_BLOOD = np.array([[0.54, 0.70, 0.29], [0.09, 0.57, 0.26], [0.12, 0.82, 0.50]])
 """Natural-log absorbance of red, green and blue by an amount of 100 of each."""
+COUNTERSTAIN_DAB = np.array([[0.50, 0.43, 0.17], [0.11, 0.10, 0.06], [0.50, 0.92, 1.35]])
+"""The same for IHC: a trace of haematoxylin stands in for eosin, and DAB for blood."""
 
 GLASS_RGB = (244, 243, 246)
 BLUR_PX = 0.7

@@ -26,7 +26,9 @@ Region = NDArray[np.bool_]
 _BLOCK_PX = 512
 
 
-def draw_tissue(layout: Layout, rng: Generator) -> Bytes:
+def draw_tissue(
+    layout: Layout, rng: Generator, *, tumour_cell: sprites.Painter = sprites.pleomorphic
+) -> Bytes:
     """Amounts [h, w, 3] of haematoxylin, eosin and blood, all zero on bare glass."""
     canvas = Canvas(layout, rng)
     canvas.flood(layout != GLASS, (5, 52, 0))
@@ -34,7 +36,7 @@ def draw_tissue(layout: Layout, rng: Generator) -> Bytes:
     _necrosis(canvas, layout == Tissue.NECROSIS)
     _fat(canvas, layout == Tissue.FAT)
     _lymphoid(canvas, layout == Tissue.LYMPHOID)
-    _pleomorphic_sheet(canvas, layout == Tissue.PLEOMORPHIC_TUMOUR)
+    _pleomorphic_sheet(canvas, layout == Tissue.PLEOMORPHIC_TUMOUR, tumour_cell)
     _glands(canvas, layout == Tissue.GLANDULAR_TUMOUR)
     surface = (layout != GLASS) & (blurred(layout == GLASS, 1) > 0.2)
     _fibres(canvas, surface, spacing=44)
@@ -75,13 +77,13 @@ def _lymphoid(canvas: Canvas, region: Region) -> None:
     canvas.stamp(sprites.lymphocyte, canvas.points(crowding, 12, jitter=0.33))
 
 
-def _pleomorphic_sheet(canvas: Canvas, region: Region) -> None:
+def _pleomorphic_sheet(canvas: Canvas, region: Region, cell: sprites.Painter) -> None:
     canvas.flood(region, (14, 50, 0))
     _fibres(canvas, region, spacing=45)
     canvas.stamp(sprites.lymphocyte, canvas.points(region, 60))
     between_septa = np.abs(canvas.noise(230)) > 0.15
     xy = canvas.points(region & between_septa, 30, jitter=0.38)
-    canvas.stamp(sprites.pleomorphic, xy, canvas.at(canvas.flow, xy) + canvas.rng.random(len(xy)))
+    canvas.stamp(cell, xy, canvas.at(canvas.flow, xy) + canvas.rng.random(len(xy)))
 
 
 def _packed(

@@ -1,10 +1,13 @@
 """Building the demo: synthetic slides, then the real pipeline."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 
 from core.demo.cohort import TISSUE_TYPES, Case, cohort, planted_types, write_case
+from core.demo.layout import Tissue
+from core.demo.section import section_name, write_section
 from core.errors import MorphoscopeError
 from core.evaluation.cohort import Question
 from core.files import timestamp
@@ -12,6 +15,7 @@ from core.heads.settings import TrainingSettings
 from core.pipeline.analyse import analyse
 from core.pipeline.discover import discover
 from core.pipeline.engine import Engine
+from core.pipeline.register import register
 from core.progress import Progress, Within
 from core.prototypes.settings import DiscoverySettings
 from core.results.index import read_index
@@ -52,12 +56,35 @@ def build_slides(engine: Engine, cases: list[Case], progress: Progress) -> list[
         path = folder / f"{case.name}.svs"
         if not path.exists():
             engine.decoders.call(write_case, case, folder)
-        intake = add_paths(engine.study, engine.decoders, [path])
-        if intake.failures:
-            raise MorphoscopeError(intake.failures[0])
-        engine.study.slides.describe([intake.slides[0].id], patient=case.patient, stain=HE)
-        slides.append(engine.study.slides.find(intake.slides[0].id))
+        slides.append(_add(engine, path, case, HE))
     return slides
+
+
+def sectioned(cases: list[Case]) -> list[Case]:
+    """The first case, another that is positive, and a negative one with nothing to stain."""
+    first, *rest = cases
+    positive = next(case for case in rest if case.positive)
+    negative = next(c for c in rest if Tissue.PLEOMORPHIC_TUMOUR not in dict(c.shares or ()))
+    return [first, positive, negative]
+
+
+def build_sections(engine: Engine, slides: dict[Case, Slide], progress: Progress) -> None:
+    """Gives a few of the H&E slides a registered IHC section."""
+    folder, cases = engine.study.folder / "slides", sectioned(list(slides))
+    for place, case in enumerate(cases):
+        progress.update("Adding synthetic IHC sections", place, len(cases))
+        path = folder / f"{section_name(case)}.svs"
+        if not path.exists():
+            engine.decoders.call(write_section, case, folder)
+        register(engine, slides[case], _add(engine, path, case, TARGET))
+
+
+def _add(engine: Engine, path: Path, case: Case, stain: str) -> Slide:
+    intake = add_paths(engine.study, engine.decoders, [path])
+    if intake.failures:
+        raise MorphoscopeError(intake.failures[0])
+    engine.study.slides.describe([intake.slides[0].id], patient=case.patient, stain=stain)
+    return engine.study.slides.find(intake.slides[0].id)
 
 
 def build_demo(engine: Engine, models: Models, encoder: str, progress: Progress) -> Model:
@@ -92,6 +119,7 @@ def build_demo(engine: Engine, models: Models, encoder: str, progress: Progress)
         ).model
         study.set("demo_model", model.id)
     _analyse_all(engine, slides, model, progress)
+    build_sections(engine, dict(zip(cases, slides, strict=True)), progress)
     return model
 
 
