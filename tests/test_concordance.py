@@ -18,10 +18,11 @@ from core.pipeline.analyse import analyse
 from core.pipeline.concordance import measure
 from core.pipeline.engine import Engine
 from core.pipeline.worker import Worker
+from core.slides.decoders import Decoders
 from core.study.people import Person, Role
 from core.study.reviews import amend_review, set_blind
 from tests import clinic, planted
-from tests.serving import BEARER, TOKEN
+from tests.serving import BEARER, PASSWORD, TOKEN
 from tests.test_report import AWKWARD, Page, table
 from viewer.context import open_context
 from viewer.server import create_app
@@ -79,17 +80,17 @@ def test_correlations_agree_with_scipy_despite_ties_and_gaps():
     assert spearman(x, y, cells_of(20), given=z).rho == pytest.approx(partial)
 
 
-def trial(random, sigma, rho, side=48):
+def trial(random, sigma, rho, side):
     """Whether the interval covers the truth; None without one."""
     x, other = smooth(random, side, sigma), smooth(random, side, sigma)
     interval = spearman(x, rho * x + np.sqrt(1 - rho**2) * other, cells_of(side)).interval
     return interval and interval[0] <= 6 / np.pi * np.arcsin(rho / 2) <= interval[1]
 
 
-@pytest.mark.parametrize(("sigma", "rho"), [(0, 0), (2, 0), (2, 0.6)])
-def test_intervals_cover_the_truth_about_95_times_in_100(sigma, rho):
+@pytest.mark.parametrize(("sigma", "rho", "side"), [(0, 0, 16), (2, 0, 48), (2, 0.6, 48)])
+def test_intervals_cover_the_truth_about_95_times_in_100(sigma, rho, side):
     random = np.random.default_rng(1)
-    covered = [one for _ in range(200) if (one := trial(random, sigma, rho)) is not None]
+    covered = [one for _ in range(200) if (one := trial(random, sigma, rho, side)) is not None]
     assert len(covered) > 180
     assert 0.91 <= np.mean(covered) <= 0.99
 
@@ -137,9 +138,9 @@ def write_section(path, colour):
     return path
 
 
-def known_alignment(shift=0):
+def known_alignment():
     points = np.array([(0, 0), (2000, 0), (0, 2000)])
-    return from_pairs(points, points @ IHC_FROM_HE[:, :2].T + IHC_FROM_HE[:, 2] + shift)
+    return from_pairs(points, points @ IHC_FROM_HE[:, :2].T + IHC_FROM_HE[:, 2])
 
 
 @pytest.fixture(scope="module")
@@ -227,7 +228,7 @@ def test_export_has_a_column_and_a_table_for_each_section(
     page = Page((tmp_path / "out.html").read_text(encoding="utf-8"))
     first, second = page.texts("concordance")
     assert "unreliable, so there are no figures" in first
-    assert "red-positive (optical density over 0.2), in 54 of 63 patches" in second
+    assert "54 of 63 patches. On average, 33% of their tissue is red-positive" in second
     assert len(page.texts("rho")) == 8
     assert not page.find("script")
 
@@ -262,7 +263,7 @@ def test_the_page_has_it_measured_and_its_scoring_reaches_the_report(engine, mod
         assert "optical density over 0.3" in report()
 
 
-def test_blind_mode_hides_it_until_the_slide_is_read(tmp_path, tmp_path_factory, encoder):
+def test_blind_mode_hides_it_and_presenting_hides_its_names(tmp_path, tmp_path_factory, encoder):
     with clinic.opened(tmp_path, tmp_path_factory, encoder) as place:
         study, model = place.study, place.models.find("marker")
         he, section = study.slides.all()[:2]
@@ -282,3 +283,9 @@ def test_blind_mode_hides_it_until_the_slide_is_read(tmp_path, tmp_path_factory,
         amend_review(study, model.id, he.id, reader, {"reading": "positive"})
         assert statuses() == {200}
         assert client.get(path, params=query).json()["relations"][0]["measure"] == "prediction"
+        with open_context(study, place.models, Decoders(0), presenting=True) as context:
+            shown = TestClient(create_app(context, TOKEN), clinic.ORIGIN)
+            shown.post("/sign-in", data={"name": "A viewer", "password": PASSWORD})
+            page = shown.get(f"/api/slides/{he.id}/report.html", params=query).text
+        assert "DAB-positive" in page
+        assert clinic.NAME not in page

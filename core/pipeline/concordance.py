@@ -15,7 +15,8 @@ from core.results.models import Model, open_model
 from core.study.jobs import Request
 from core.study.slides import Slide
 
-UM_PER_PX = 2
+# A little coarser than a 20× scan's second level, so that level 0 is never decoded for it.
+UM_PER_PX = 2.2
 BATCH = 32
 _CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
 _STEP_PX = 1e-3

@@ -8,7 +8,8 @@ export function startColourBar() {
   const host = byId("colour-bar");
   const oninput = ({ target }) => change({ cutoff: target.value / 100 });
   const [bar, reading, slider] = [h("div"), h("span"), h("input", { type: "range", max: 99, oninput })];
-  fill(host, bar, h("label.cutoff", {}, "Threshold", slider, reading));
+  const [own, name] = [h("div"), h("span")];
+  fill(host, bar, own, h("label.cutoff", {}, name, slider, reading));
   onScene(() => {
     const layer = activeLayer();
     host.hidden = !layer.colours || scene.hidden || !layer.ready();
@@ -25,6 +26,8 @@ export function startColourBar() {
       ),
       h("p.quiet", {}, layer.note()),
     ]);
+    redraw(own, layer.title, () => layer.control?.());
+    name.textContent = layer.cutoffName ?? "Threshold";
     const { cutoff } = scene;
     const kept = layer.diverging
       ? `≤ ${label(0.5 - cutoff / 2)}, ≥ ${label(0.5 + cutoff / 2)}`

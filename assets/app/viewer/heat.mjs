@@ -1,6 +1,7 @@
 // The heatmaps: what each one shows, how its values become colours, and its colour bar's words.
 
-import { probability, signed } from "../format.mjs";
+import { percent, probability, signed } from "../format.mjs";
+import { stain, stainName } from "../ihc/concordance-stain.mjs";
 import { scene } from "./scene.mjs";
 
 // Even attention is 1×. With a narrower scale, slight unevenness would look like a hot spot.
@@ -107,6 +108,24 @@ export const HEAT = {
     heading: () => "Similarity to the outlined patch",
     note: () => "1 is identical. It compares appearance, and says nothing of the call.",
   },
+  ihc: {
+    title: "IHC stain",
+    key: "I",
+    colours: ramp("#fff7e0", "#f5c060", "#d9782d", "#96380f", "#401400"),
+    offered: (model) => model && scene.section && !scene.slide?.hidden,
+    ready: () => scene.map?.cells && scene.section && stain.share,
+    source: () => stain.share,
+    control: () => stain.slider,
+    cutoffName: "Hide under",
+    scale: () => ({
+      value: (patch) => stain.share[patch],
+      // So that scattered positive cells show.
+      place: Math.sqrt,
+      label: (place) => percent(place ** 2),
+    }),
+    heading: () => `${scene.section.stain}: ${stainName()} share of the tissue`,
+    note: () => `At each patch's matched place, over optical density ${stain.threshold}. Unmatched is clear.`,
+  },
 };
 
 /** patch -> its step in the layer's colours, or -1 where it is unscored or under the threshold. */
@@ -119,11 +138,19 @@ export function steps(heat) {
   };
 }
 
+function stainLines(patch) {
+  if (!scene.section || !stain.share) return [];
+  const [share, name] = [stain.share[patch], scene.section.stain];
+  if (Number.isNaN(share)) return [`${name}: no matched tissue`];
+  return [`${name}: ${percent(share)} ${stainName()} · nuclei ${percent(stain.arrays.nuclei[patch])}`];
+}
+
 /** A patch's raw values, a line for each. */
 export function heatLines(patch) {
   const alike = scene.similar?.similarity ? [`Similarity ${scene.similar.similarity[patch].toFixed(2)}`] : [];
-  if (!scene.map.evidence) return alike;
-  if (Number.isNaN(scene.map.prediction[patch])) return ["An artefact, left out of the call", ...alike];
+  const others = [...alike, ...stainLines(patch)];
+  if (!scene.map.evidence) return others;
+  if (Number.isNaN(scene.map.prediction[patch])) return ["An artefact, left out of the call", ...others];
   const [evidence, attention] = ["evidence", "attention"].map(
     (name) => scene.map[name] && HEAT[name].scale().value(patch),
   );
@@ -133,6 +160,6 @@ export function heatLines(patch) {
       `Attention ${times(attention)} (weight ${raw("attention")}), percentile ${percentile("attention", attention)}`,
     `Prediction ${probability(scene.map.prediction[patch])}`,
     `Evidence ${signed(evidence)} (adds ${raw("evidence")}), percentile ${percentile("evidence", evidence)}`,
-    ...alike,
+    ...others,
   ].filter(Boolean);
 }
