@@ -47,8 +47,8 @@ def register(
     """Align an H&E slide with a serial IHC section, and map points onto the IHC."""
     import numpy as np
 
-    from core.ihc.points import from_pairs, read_columns
-    from core.ihc.transform import write_registration
+    from core.ihc.manual import align_by_points
+    from core.ihc.points import read_columns
     from core.pipeline import register as step
 
     if pairs and again:
@@ -60,8 +60,7 @@ def register(
         say(f"{outside:,} of the points lie outside {he.name}. Are they in its level-0 pixels?")
     if pairs:
         matching = read_columns(pairs, ("x", "y", "ihc_x", "ihc_y"))
-        registration = from_pairs(matching[:, :2], matching[:, 2:])
-        write_registration(study, he, ihc, registration)
+        registration = align_by_points(study, he, ihc, matching)
     else:
         with working(study) as (engine, progress):
             registration = step.register(engine, he, ihc, again=again, progress=progress)

@@ -173,6 +173,7 @@ def _own_routes(clinic):
         "job": [row["id"] for row in clinic.study.database.run("SELECT id FROM jobs")][-2:],
         "action": ["cancel", "resume", "dismiss"],
         "box": ["224,224,448,448"],
+        "section": [slide.id for slide in slides if not slide.is_he] or ["none"],
         "annotation": [ANNOTATION],
         "set": [model.prototype_set],
         "view": [1],

@@ -14,6 +14,8 @@ from viewer.discretion import told
 # They hold no data: the way in, "no such route", the scripts, and Dash's empty frame.
 UNDECLARED = {"/sign-in", "/api/{rest:path}", "/tiles/{rest:path}", "/assets", ""}
 LOOKING = {
+    "/api/slides/{slide}/sections/{section}/watch",
+    "/api/slides/{slide}/concordance/{section}/watch",
     "/api/slides/{slide}/watch",
     "/api/slides/{slide}/patient",
     "/api/jobs/{job:int}/leave",

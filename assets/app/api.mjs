@@ -50,7 +50,13 @@ export const patchLink = (slideId, x, y, side) =>
     mark: `${x}_${y}`,
   });
 
-const ARRAY_TYPES = { I16: Int16Array, I32: Int32Array, F32: Float32Array };
+const ARRAY_TYPES = {
+  U8: Uint8Array,
+  I16: Int16Array,
+  I32: Int32Array,
+  F32: Float32Array,
+  F64: Float64Array,
+};
 
 /** A safetensors file: its named arrays, and its summary. */
 export async function getArrays(path, query) {
@@ -58,8 +64,9 @@ export async function getArrays(path, query) {
   const start = 8 + new DataView(bytes).getUint32(0, true);
   const header = JSON.parse(new TextDecoder().decode(bytes.slice(8, start)));
   const { __metadata__: metadata, ...entries } = header;
-  const arrays = { summary: JSON.parse(metadata.summary) };
-  for (const [name, { dtype, data_offsets: offsets }] of Object.entries(entries)) {
+  const arrays = { summary: JSON.parse(metadata.summary ?? metadata.facts), shapes: {} };
+  for (const [name, { dtype, shape, data_offsets: offsets }] of Object.entries(entries)) {
+    arrays.shapes[name] = shape;
     arrays[name] = new ARRAY_TYPES[dtype](bytes.slice(start + offsets[0], start + offsets[1]));
   }
   return arrays;

@@ -8,7 +8,7 @@ import numpy as np
 
 from core.geometry import Raster
 from core.ihc.scoring import THRESHOLDS, Chromogen
-from core.ihc.sections import _glass
+from core.ihc.sections import glass_colour
 from core.slides.info import SlideInfo
 from core.slides.pixels import colours, read_overview, read_patches
 from core.slides.regions import DamagedTile, Regions
@@ -37,7 +37,7 @@ def unmixed(density: np.ndarray, stain: tuple[float, ...], other: tuple[float, .
 
 def read_glass(info: SlideInfo) -> np.ndarray:
     seen = read_overview(info, max(1, max(info.bounds.width, info.bounds.height) / _GLASS_PX))
-    return _glass(seen.rgb, cv2.cvtColor(seen.rgb, cv2.COLOR_RGB2GRAY), seen.scanned)
+    return glass_colour(seen.rgb, cv2.cvtColor(seen.rgb, cv2.COLOR_RGB2GRAY), seen.scanned)
 
 
 def read_shares(info: SlideInfo, glass: np.ndarray, outlines: np.ndarray, px: int) -> np.ndarray:

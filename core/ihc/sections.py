@@ -86,12 +86,12 @@ def _optical_density(rgb: np.ndarray, scanned: np.ndarray) -> np.ndarray:
     if not scanned.any():
         return np.zeros(grey.shape, np.float32)
     levels = np.arange(256)[:, None, None]
-    table = np.maximum(0, np.log((_glass(rgb, grey, scanned) + 1) / (levels + 1)))
+    table = np.maximum(0, np.log((glass_colour(rgb, grey, scanned) + 1) / (levels + 1)))
     optical = cv2.transform(cv2.LUT(rgb, table.astype(np.float32)), np.full((1, 3), 1 / 3))
     return optical * scanned
 
 
-def _glass(rgb: np.ndarray, grey: np.ndarray, scanned: np.ndarray) -> np.ndarray:
+def glass_colour(rgb: np.ndarray, grey: np.ndarray, scanned: np.ndarray) -> np.ndarray:
     """The colour of bare glass. Pure white may be padding, so even off-white areas come first."""
     even = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((5, 5))) <= 4
     glass = scanned & even & (grey > 215) & (grey < 252)

@@ -53,11 +53,11 @@ class Registration:
     """None where it was made from a person's matching points."""
 
     def verdicts_at(self, he_xy: np.ndarray) -> list[Verdict]:
-        return [self.verdicts[index] for index in self.fragment[self._cells(he_xy)]]
+        return [self.verdicts[index] for index in self.fragment[self.cells(he_xy)]]
 
     def to_ihc(self, he_xy: np.ndarray) -> np.ndarray:
         """[n, 2] -> [n, 2]; NaN where the alignment cannot be used."""
-        index = self.fragment[self._cells(he_xy)]
+        index = self.fragment[self.cells(he_xy)]
         maps = self.ihc_from_he[index]
         xy = np.einsum("nij,nj->ni", maps[..., :2], he_xy + self._shift(he_xy)) + maps[..., 2]
         xy[~np.array([verdict.usable for verdict in self.verdicts])[index]] = np.nan
@@ -74,7 +74,7 @@ class Registration:
             for _ in range(_INVERSE_ROUNDS):
                 # Half steps converge even where the tissue is stretched to twice its length.
                 xy = (xy + displaced - self._shift(xy)) / 2
-            cells = self._cells(xy)
+            cells = self.cells(xy)
             better = (self.fragment[cells] == index) & (self.to_tissue[cells] < nearest)
             found[better], nearest[better] = xy[better], self.to_tissue[cells][better]
         return found
@@ -82,7 +82,8 @@ class Registration:
     def _in_cells(self, xy: np.ndarray) -> np.ndarray:
         return (xy - (self.raster.left, self.raster.top)) / self.raster.downsample
 
-    def _cells(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def cells(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and columns of `fragment` and `to_tissue`."""
         last = np.array(self.fragment.shape[::-1]) - 1
         columns, rows = np.clip(self._in_cells(xy), 0, last).astype(int).T
         return rows, columns
@@ -144,3 +145,7 @@ def registration_version(study: Study, he: Slide, ihc: Slide) -> str | None:
 
 def registration_bytes(study: Study, he: Slide, ihc: Slide) -> bytes:
     return _path(study, he, ihc).read_bytes()
+
+
+def forget_registration(study: Study, he: Slide, ihc: Slide) -> None:
+    _path(study, he, ihc).unlink(missing_ok=True)

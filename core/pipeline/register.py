@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from core.errors import MorphoscopeError, NoTissue
 from core.ihc.align import align
+from core.ihc.manual import align_by_points, forget_alignment, given_points
 from core.ihc.sections import Section
 from core.ihc.transform import Registration, read_registration, write_registration
 from core.pipeline.engine import Engine
@@ -20,8 +23,12 @@ IHC_PX = 2048
 def register(
     engine: Engine, he: Slide, ihc: Slide, *, again: bool = False, progress: Progress = QUIET
 ) -> Registration:
-    if not again and (stored := read_registration(engine.study, he, ihc)):
+    if again:
+        forget_alignment(engine.study, he, ihc)
+    if stored := read_registration(engine.study, he, ihc):
         return stored
+    if pairs := given_points(engine.study, he, ihc):
+        return align_by_points(engine.study, he, ihc, np.array(pairs))
     progress.update("Aligning the sections")
     registration = align(
         _section(engine, he, HE_PX),
@@ -37,7 +44,7 @@ def _section(engine: Engine, slide: Slide, long_px: int) -> Section:
     if not slide.brightfield:
         raise MorphoscopeError(
             f"{slide.name} is not a brightfield colour image, so it cannot be aligned "
-            "automatically. Give matching points with --pairs."
+            "automatically. Click matching points, or give them with --pairs."
         )
     if box := _read(engine, slide.info, HE_PX).tissue_box():
         section = _read(engine, replace(slide.info, bounds=box), long_px)

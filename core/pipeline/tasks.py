@@ -30,6 +30,19 @@ def _pool(engine: Engine, request: Request, progress: Progress) -> None:
     analyse_patient(engine, slides, model, progress=progress)
 
 
+def _register(engine: Engine, request: Request, progress: Progress) -> None:
+    from core.pipeline.register import register
+
+    he, ihc = map(engine.study.slides.find, (request.slide_id or "", request.arguments["section"]))
+    register(engine, he, ihc, progress=progress)
+
+
+def _concordance(engine: Engine, request: Request, progress: Progress) -> None:
+    from core.pipeline.concordance import concordance_task
+
+    concordance_task(engine, request, progress)
+
+
 def _import(engine: Engine, request: Request, progress: Progress) -> None:
     given = request.arguments
     done = import_features(
@@ -81,10 +94,12 @@ def _demo(engine: Engine, request: Request, progress: Progress) -> None:
 
 TASKS: dict[str, Callable[[Engine, Request, Progress], None]] = {
     "analyse": _analyse,
+    "concordance": _concordance,
     "demo": _demo,
     "discover": _discover,
     "download": _download,
     "import": _import,
     "pool": _pool,
+    "register": _register,
     "train": _train,
 }

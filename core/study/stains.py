@@ -24,4 +24,5 @@ def stain_in_name(slide_name: str) -> str | None:
     if any(tidy_stain(word) == HE for word in re.split(r"[\s_.-]", slide_name)):
         return None
     found = _OTHER_STAIN.findall(slide_name)
-    return found[-1] if found else None
+    named = [word for word in found if word.casefold() not in ("ihc", "dab")] or found
+    return named[-1] if named else None

@@ -28,6 +28,9 @@ def worklist(request: Request) -> Response:
             rows, _results(study, person, model_of(request), slides), strict=True
         ):
             row |= results
+        # A patient's IHC would give the answer away.
+        unread = {row["patient"] for row in rows if row["is_he"] and row.get("hidden")} - {None}
+        rows = [row for row in rows if row["is_he"] or row["patient"] not in unread]
     # They name paths on the server.
     refused = study.slides.refused() if person.role == Role.owner else []
     return fresh_json({"slides": rows, "refused": refused})
@@ -52,7 +55,7 @@ def _results(study: Study, person: Person, model: Model, slides: Sequence[Slide]
     for slide in slides:
         key = slide.result_key
         summary, job = summaries.get(key) if slide.is_he else None, jobs.get((slide.id, key))
-        if hidden(slide.id):
+        if slide.is_he and hidden(slide.id):
             yield {
                 "hidden": True,
                 "job": job,

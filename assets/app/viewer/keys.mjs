@@ -2,6 +2,7 @@
 
 import { annotationKeys } from "../annotations/start.mjs";
 import { button, h } from "../dom.mjs";
+import { sectionKeys } from "../ihc/start.mjs";
 import { page } from "../route.mjs";
 import { chooseLayer, stepSlide } from "./controls.mjs";
 import { presets, rotateBy, useObjective } from "./instruments.mjs";
@@ -30,6 +31,7 @@ function bindings(stage, showKeys) {
     ...annotationKeys(stage),
     ...reviewKeys(),
     ...viewKeys(),
+    ...sectionKeys(),
     ["Esc", "Show all prototypes", ["escape"], () => change({ isolated: null, marked: null })],
     ["N", "Next slide", ["n", "pagedown"], () => stepSlide(1)],
     ["B", "Previous slide", ["b", "pageup"], () => stepSlide(-1)],

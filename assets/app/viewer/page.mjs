@@ -4,6 +4,7 @@ import { startAnnotations } from "../annotations/start.mjs";
 import { address, get } from "../api.mjs";
 import { byId, fill, h } from "../dom.mjs";
 import { startConcordance } from "../ihc/concordance.mjs";
+import { startSections } from "../ihc/start.mjs";
 import { go, page, query } from "../route.mjs";
 import { chooseModel, onStudy, study } from "../study.mjs";
 import { orderedSlides, visited } from "../worklist/order.mjs";
@@ -109,6 +110,7 @@ export function start() {
   startReview();
   startSimilar();
   startViews(stage);
+  startSections(stage);
   startConcordance();
 
   let timer;

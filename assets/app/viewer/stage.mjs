@@ -42,7 +42,9 @@ export class Stage extends EventTarget {
     this.osd.addHandler("update-viewport", () => this.#moved());
     this.osd.addHandler("animation-finish", () => this.#emit("rest"));
     this.osd.addHandler("canvas-click", ({ quick, position }) => {
-      if (quick && this.slide) this.#emit("pick", this.toSlide(position));
+      // OpenSeadragon has mirrored the position already.
+      const x = this.osd.viewport.getFlip() ? this.size[0] - position.x : position.x;
+      if (quick && this.slide) this.#emit("pick", this.toSlide({ x, y: position.y }));
     });
     this.osd.addHandler("canvas-key", (event) => (event.preventDefaultAction = true));
   }
@@ -114,7 +116,13 @@ export class Stage extends EventTarget {
   screenFromSlide() {
     const { x, y, scale, degrees } = this.view();
     const centre = this.osd.viewport.getContainerSize().divide(2);
-    return new DOMMatrix().translate(centre.x, centre.y).rotate(degrees).scale(scale).translate(-x, -y);
+    const flip = this.osd.viewport.getFlip() ? -1 : 1;
+    return new DOMMatrix()
+      .translate(centre.x, centre.y)
+      .scale(flip, 1)
+      .rotate(degrees)
+      .scale(scale)
+      .translate(-x, -y);
   }
 
   toSlide({ x, y }) {

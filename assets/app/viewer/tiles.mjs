@@ -98,7 +98,8 @@ export function tileSource(slide, { icc, onUnreadable }) {
       const { width, height, tile_width, tile_height } = levels[Math.min(level, top)];
       return new OpenSeadragon.Point(Math.ceil(width / tile_width), Math.ceil(height / tile_height));
     },
-    getTileUrl: (level, x, y) => `tiles/${slide.id}/${top - level}/${x}_${y}.jpg?v=${slide.version}`,
+    getTileUrl: (level, x, y) =>
+      `${slide.tiles ?? `tiles/${slide.id}`}/${top - level}/${x}_${y}.jpg?v=${slide.version}`,
     getTileHashKey: (level, x, y, url) => `${url} ${icc}`,
     hasTransparency: () => false,
     downloadTileStart: (job) => load(job).then((loaded) => loaded && job.finish(...loaded)),
