@@ -18,6 +18,7 @@ from starlette.testclient import TestClient
 
 from core.evaluation.cohort import Question
 from core.heads.settings import TrainingSettings
+from core.ihc.manual import align_by_points
 from core.labels.join import join_table
 from core.pipeline.engine import Engine
 from core.pipeline.train import train
@@ -80,6 +81,10 @@ def build(root, encoder):
         settings = TrainingSettings("linear", folds=3, prototypes=3)
         how = (Question("Marker", "Pos"), engine.recipe(encoder), settings)
         model = train(engine, models, "marker", *how).model
+        write_slide(stained := scans / f"{NAME}-0-ER.svs", planted.bands(2, 3), 99)
+        he, section = study.slides.all()[0], add_paths(study, engine.decoders, [stained]).slides[0]
+        study.slides.describe([section.id], patient=he.patient, stain="ER")
+        align_by_points(study, he, section, np.tile([[0.0, 0], [900, 0], [0, 900]], 2))
         prepare_worklist(study, model)
         study.jobs.submit(Request("import", {"folder": NAME, "encoder": "x", "patch_um": None}))
         while Worker(engine).run_next():
@@ -173,7 +178,7 @@ def _own_routes(clinic):
         "job": [row["id"] for row in clinic.study.database.run("SELECT id FROM jobs")][-2:],
         "action": ["cancel", "resume", "dismiss"],
         "box": ["224,224,448,448"],
-        "section": [slide.id for slide in slides if not slide.is_he] or ["none"],
+        "section": [slide.id for slide in slides if not slide.is_he],
         "annotation": [ANNOTATION],
         "set": [model.prototype_set],
         "view": [1],

@@ -95,7 +95,7 @@ def test_pseudonyms_keep_patients_apart_and_outlast_additions(open_clinic):
         assert len({slide.name for slide in before.values()}) == len(real)
         pairs = {(slide.patient, before[slide.id].patient) for slide in real}
         assert len(pairs) == len(dict(pairs)) == len({alias for _, alias in pairs})
-        assert slides.with_siblings(before[real[0].id]) == [before[one.id] for one in real[:2]]
+        assert set(slides.with_siblings(before[real[0].id])) == {before[one.id] for one in real[:3]}
         added = clinic.study.slides.record_imageless("Aardvark")
         clinic.study.slides.describe([added.id], patient=real[0].patient)
         assert all(slides.get(slide_id) == slide for slide_id, slide in before.items())
