@@ -111,6 +111,8 @@ class Matched:
     verdict: Verdict | None
     """None until it is aligned."""
     stain: Stain | None
+    doubtful: int
+    """Fragments whose alignment should be checked."""
 
 
 def matched_sections(study: Study, model: Model, he: Slide) -> list[Matched]:
@@ -119,5 +121,6 @@ def matched_sections(study: Study, model: Model, he: Slide) -> list[Matched]:
         registration = read_registration(study, he, section)
         verdict = registration.verdict if registration else None
         stain = StainFile(study, model, he, section).read() if verdict and verdict.usable else None
-        found.append(Matched(section, scoring_of(study, section), verdict, stain))
+        doubtful = registration.verdicts.count(Verdict.check) if registration else 0
+        found.append(Matched(section, scoring_of(study, section), verdict, stain, doubtful))
     return found

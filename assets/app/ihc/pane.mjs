@@ -7,8 +7,8 @@ import { Stage } from "../viewer/stage.mjs";
 import { isUsable } from "./alignment.mjs";
 import { comparison, paintPoints } from "./comparison.mjs";
 
-const PLACE_NOTES = {
-  check: "Check the alignment of this fragment",
+export const PLACE_NOTES = {
+  check: "This fragment's alignment is doubtful: compare a landmark",
   unreliable: "This fragment could not be aligned: the views do not correspond",
   unmatched: "This fragment of the H&E is not on this section",
 };

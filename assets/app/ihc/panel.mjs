@@ -76,6 +76,8 @@ function pointControls({ id }) {
 function controls(section) {
   const { mode, overlay, amount } = comparison;
   const usable = isUsable(section.verdict);
+  const verdicts = section.transform?.verdicts ?? [];
+  const doubtful = verdicts.filter((verdict) => verdict === "check").length;
   const modes = Object.entries(MODES).map(([name, title]) =>
     h(
       "button.button",
@@ -97,9 +99,20 @@ function controls(section) {
         "These sections could not be aligned, so nothing is transferred. Check that they are of one block.",
       ),
     usable && [
+      doubtful > 0 &&
+        h(
+          "p.note.small",
+          {},
+          `Doubtful: ${doubtful} of ${counted(verdicts.length, "fragment")}. The concordance includes them.`,
+        ),
       h("div.choices", {}, modes),
       mode !== "side" &&
-        h("input.amount", { type: "range", value: 100 * amount, ariaLabel: MODES[mode], oninput }),
+        h(
+          "label.small.quiet",
+          {},
+          mode === "blend" ? "H&E ‹ › IHC" : "Divider",
+          h("input.amount", { type: "range", value: 100 * amount, ariaLabel: MODES[mode], oninput }),
+        ),
       h(
         "label.toggle",
         {},

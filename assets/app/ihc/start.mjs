@@ -16,8 +16,10 @@ import {
   shownIds,
   startOver,
 } from "./comparison.mjs";
-import { paintTransferred, Pane } from "./pane.mjs";
+import { paintTransferred, Pane, PLACE_NOTES } from "./pane.mjs";
 import { drawPanel } from "./panel.mjs";
+
+const REFIT_MS = 80;
 
 export const panes = [];
 
@@ -76,12 +78,27 @@ function startBlend(main) {
     view: () => stage.view(),
     visibleBox: () => stage.visibleBox(),
   });
-  stage.painters.push((context) => main.slide && paintTransferred(context, seen()));
-  let opened = null;
-  main.addEventListener("move", () => stage.slide && stage.setView(main.view(), true));
+  stage.painters.push((context) => main.slide && paintTransferred(context, seen()), paintUnmatched);
+  const [seam, note] = [h("div.seam", { hidden: true }), h("div.floating.place-note.over", { hidden: true })];
+  host.after(seam, note);
+  let [opened, transform] = [null, null];
+  const warn = () => {
+    note.textContent =
+      (transform && main.slide && PLACE_NOTES[transform.verdicts[transform.fragmentAt(main.view())]]) || "";
+    note.hidden = !note.textContent;
+  };
+  main.addEventListener("move", () => {
+    if (stage.slide) stage.setView(main.view(), true);
+    warn();
+  });
   return (section) => {
     const { mode, amount } = comparison;
     host.hidden = !section;
+    transform = section?.transform;
+    warn();
+    seam.hidden = !section || mode !== "swipe";
+    seam.style.left = `${100 * amount}%`;
+    if (section) fill(seam, h("span.floating", {}, "H&E"), h("span.floating", {}, section.stain));
     host.style.opacity = mode === "blend" ? amount : 1;
     host.style.clipPath = mode === "swipe" ? `inset(0 0 0 ${100 * amount}%)` : "";
     const key = section && [main.slide.id, section.id, section.alignment].join();
@@ -107,7 +124,9 @@ function paintUnmatched(context, stage) {
   if (!section?.transform || !isUsable(section.verdict)) return;
   section.transform.verdicts.forEach((verdict, index) => {
     if (isUsable(verdict)) return;
-    const { path, centre } = section.transform.outline(index, false);
+    const { path, centre, radius } = section.transform.outline(index, false);
+    // Close up, the tissue must stay readable, and a note says the same.
+    if (radius * stage.view().scale > stage.size[1] / 4) return;
     const { x, y } = stage.screenFromSlide().transformPoint(centre);
     const text = verdict === "unmatched" ? "Unmatched" : "Not aligned";
     context.fillStyle = "#30364060";
@@ -153,7 +172,12 @@ export function startSections(main) {
     const { shown, mode } = comparison;
     const over = mode !== "side" && main.slide && shown[0]?.transform && isUsable(shown[0].verdict);
     const beside = shown.slice(over ? 1 : 0);
-    byId("panes").hidden = !beside.length;
+    if (byId("panes").hidden === Boolean(beside.length)) {
+      const whole = main.slide && main.showsAll();
+      byId("panes").hidden = !beside.length;
+      // OpenSeadragon learns of its new size a frame later.
+      if (whole) setTimeout(() => main.slide && main.fit(), REFIT_MS);
+    }
     byId("page-viewer").classList.toggle("comparing", beside.length > 0);
     panes.forEach((pane, place) => pane.show(beside[place] ?? null));
     showBlend(over ? shown[0] : null);

@@ -124,7 +124,8 @@ export const HEAT = {
       label: (place) => percent(place ** 2),
     }),
     heading: () => `${scene.section.stain}: ${stainName()} share of the tissue`,
-    note: () => `At each patch's matched place, over optical density ${stain.threshold}. Unmatched is clear.`,
+    note: () =>
+      `At each patch's matched place, over optical density ${stain.threshold}. Unmatched tissue is not coloured.`,
   },
 };
 

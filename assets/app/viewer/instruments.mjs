@@ -21,10 +21,9 @@ export const presets = () =>
 
 /** From the whole slide, whose middle is often glass, an objective goes to the nearest tissue. */
 export function useObjective(stage, scale) {
-  const [cells, view, box] = [scene.map?.cells, stage.view(false), stage.visibleBox()];
-  const { left, top, right, bottom } = stage.slide.bounds;
-  const whole = box.left <= left && box.top <= top && box.right >= right && box.bottom >= bottom;
-  if (!(cells && whole && scale > view.scale) || cells.patchAt(view) >= 0) return stage.setView({ scale });
+  const [cells, view] = [scene.map?.cells, stage.view(false)];
+  if (!(cells && stage.showsAll() && scale > view.scale) || cells.patchAt(view) >= 0)
+    return stage.setView({ scale });
   const centres = Array.from({ length: cells.count }, (_, patch) => cells.corner(patch));
   const away = ({ x, y }) => Math.hypot(x - view.x, y - view.y);
   const { x, y } = centres.reduce((one, other) => (away(one) <= away(other) ? one : other));
@@ -127,7 +126,7 @@ function tooltip(stage) {
     element.hidden = patch < 0;
     if (element.hidden) return;
     fill(element, describePatch(patch));
-    const place = (at, size, room) => (at + size + 24 > room ? at - size - 12 : at + 16);
+    const place = (at, size, room) => (at + size + 24 > room ? Math.max(0, at - size - 12) : at + 16);
     const x = place(pointer.x, element.offsetWidth, stage.size[0]);
     element.style.translate = `${x}px ${place(pointer.y, element.offsetHeight, stage.size[1])}px`;
   };

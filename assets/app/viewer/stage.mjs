@@ -148,6 +148,11 @@ export class Stage extends EventTarget {
     return { left, top, right, bottom };
   }
 
+  showsAll() {
+    const [seen, { left, top, right, bottom }] = [this.visibleBox(), this.slide.bounds];
+    return seen.left <= left && seen.top <= top && seen.right >= right && seen.bottom >= bottom;
+  }
+
   /** 0 is the stain's own colour, 1 is grey: colours drawn over grey keep their hue. */
   setGrey(amount) {
     this.osd.drawer.canvas.style.filter = amount > 0.005 ? `grayscale(${amount.toFixed(2)})` : "";
