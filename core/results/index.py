@@ -4,6 +4,7 @@ It belongs to a set of prototypes, so models that share one share it.
 """
 
 import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,8 +38,12 @@ class PatchIndex:
     """False for a sample of the slide."""
 
 
+def _folder(study: Study, model: Model) -> Path:
+    return study.folder / "index" / model.prototype_set
+
+
 def _path(study: Study, model: Model, slide: Slide) -> Path:
-    return study.folder / "index" / model.prototype_set / f"{slide.result_key}.safetensors"
+    return _folder(study, model) / f"{slide.result_key}.safetensors"
 
 
 def write_index(study: Study, model: Model, slide: Slide, index: PatchIndex) -> None:
@@ -60,3 +65,16 @@ def read_index(study: Study, model: Model, slide: Slide) -> PatchIndex | None:
             )
     except (FileNotFoundError, safetensors.SafetensorError):
         return None
+
+
+def each_directions(
+    study: Study, model: Model, slides: Iterable[Slide]
+) -> Iterator[tuple[Slide, np.ndarray]]:
+    """All that a search needs. With thousands of small files, every step of opening one counts."""
+    folder = str(_folder(study, model))
+    for slide in slides:
+        try:
+            with safetensors.safe_open(f"{folder}/{slide.result_key}.safetensors", "numpy") as file:
+                yield slide, file.get_tensor("direction")
+        except (FileNotFoundError, safetensors.SafetensorError):
+            continue

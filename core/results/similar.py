@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from core.errors import MorphoscopeError
-from core.results.index import UNIT, PatchIndex, read_index
+from core.results.index import UNIT, each_directions, read_index
 from core.results.models import Model
 from core.study.slides import Slide
 from core.study.study import Study
@@ -40,29 +40,29 @@ def find_similar(study: Study, model: Model, slide: Slide, x: int, y: int) -> Si
         raise MorphoscopeError("No analysed patch has its corner there. Click on the tissue.")
     query = own.direction[rows[0]].astype(np.float32)
     query /= UNIT * max(float(np.linalg.norm(query)), 1)
-    best: dict[str, tuple[float, Slide, PatchIndex]] = {}
+    best: dict[str, tuple[float, Slide]] = {}
     searched = 0
-    for other in study.slides.all():
-        index = other.owner != slide.owner and other.is_he and read_index(study, model, other)
-        if not (index and len(index.xy)):
-            continue
-        top, searched = float(_similarity(index, query).max()), searched + len(index.xy)
-        if other.owner not in best or top > best[other.owner][0]:
-            best[other.owner] = (top, other, index)
-        if len(best) > MATCHES:
-            del best[min(best, key=lambda owner: best[owner][0])]
+    others = (one for one in study.slides.all() if one.is_he and one.owner != slide.owner)
+    for other, directions in each_directions(study, model, others):
+        if len(directions):
+            top, searched = float(_similarity(directions, query).max()), searched + len(directions)
+            if other.owner not in best or top > best[other.owner][0]:
+                best[other.owner] = (top, other)
+    closest = sorted(best.values(), key=lambda found: -found[0])[:MATCHES]
     matches = []
-    for _, other, index in best.values():
-        similarity = _similarity(index, query)
-        for row in np.argsort(-similarity)[: MATCHES // len(best)]:
+    for _, other in closest:
+        if not (index := read_index(study, model, other)):
+            continue
+        similarity = _similarity(index.direction, query)
+        for row in np.argsort(-similarity)[: MATCHES // len(closest)]:
             left, upper = index.xy[row].tolist()
             matches.append(Match(other, left, upper, index.side_px, float(similarity[row])))
     matches.sort(key=lambda match: -match.similarity)
-    return Similar(_similarity(own, query), matches, searched)
+    return Similar(_similarity(own.direction, query), matches, searched)
 
 
-def _similarity(index: PatchIndex, query: np.ndarray) -> np.ndarray:
+def _similarity(directions: np.ndarray, query: np.ndarray) -> np.ndarray:
     # In blocks that stay in the cache, and without BLAS, whose threads would wait for the worker.
-    starts = range(0, len(index.direction), BLOCK_ROWS)
-    blocks = (index.direction[start : start + BLOCK_ROWS].astype(np.float32) for start in starts)
+    starts = range(0, len(directions), BLOCK_ROWS)
+    blocks = (directions[start : start + BLOCK_ROWS].astype(np.float32) for start in starts)
     return np.concatenate([np.einsum("nd,d->n", block, query) for block in blocks]).clip(-1, 1)
