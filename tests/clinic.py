@@ -18,6 +18,7 @@ from starlette.testclient import TestClient
 
 from core.evaluation.cohort import Question
 from core.heads.settings import TrainingSettings
+from core.ihc.concordance import StainFile
 from core.ihc.manual import align_by_points
 from core.labels.join import join_table
 from core.pipeline.engine import Engine
@@ -86,6 +87,7 @@ def build(root, encoder):
         study.slides.describe([section.id], patient=he.patient, stain="ER")
         align_by_points(study, he, section, np.tile([[0.0, 0], [900, 0], [0, 900]], 2))
         prepare_worklist(study, model)
+        study.jobs.submit(StainFile(study, model, he, study.slides.find(section.id)).request)
         study.jobs.submit(Request("import", {"folder": NAME, "encoder": "x", "patch_um": None}))
         while Worker(engine).run_next():
             pass
