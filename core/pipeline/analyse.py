@@ -28,13 +28,15 @@ def analyse(engine: Engine, slide: Slide, model: Model, *, progress: Progress = 
     loaded = load(model, engine.device)
     show = Painter(*loaded, files, slide).show
     used = patches_in_use(engine, slide, model.recipe, progress=progress, listener=show)
+    del show
+    layout = used.layout()
+    index_slide(engine, model, slide, layout, used.bag.chunks(), complete=True)
     # Painted afresh from the file, so that the result cannot depend on how the work was batched.
-    painter, layout, start = Painter(*loaded, files, slide), used.layout(), 0
+    painter, start = Painter(*loaded, files, slide), 0
     for chunk in used.bag.chunks():
         progress.update("Drawing the map", start, used.bag.count)
         painter.paint(layout, np.arange(start, start + len(chunk)), chunk)
         start += len(chunk)
-    index_slide(engine, model, slide, layout, used.bag.chunks(), complete=True)
     return painter.write(layout, whole=used.bag)
 
 

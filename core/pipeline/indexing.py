@@ -42,9 +42,10 @@ def index_slide(
         direction = (UNIT * latents / length[:, None]).round().to(torch.int8)
         parts.append([labels[:, 0].short(), distances[:, 0], margin, direction, length])
     kept = ~excluded(slide, layout.xy, layout.side_px)
-    arrays = [torch.cat(column).cpu().numpy()[kept] for column in zip(*parts, strict=True)]
+    rows = slice(None) if kept.all() else kept
+    arrays = [torch.cat(column).cpu().numpy()[rows] for column in zip(*parts, strict=True)]
     index = PatchIndex(
-        layout.xy[kept].astype(np.int32), *arrays, side_px=layout.side_px, complete=complete
+        layout.xy[rows].astype(np.int32), *arrays, side_px=layout.side_px, complete=complete
     )  # type: ignore[misc]
     write_index(engine.study, model, slide, index)
 

@@ -34,7 +34,7 @@ class Painter:
             values = self._classifier.patches(features)
         else:
             labels, distance = map(torch.from_numpy, self._prototypes.assign(features))
-            values = {"prototype": labels, "distance": distance}
+            values = {"prototype": labels.short(), "distance": distance}
         for name, rows in values.items():
             if name not in self._patches:
                 self._patches[name] = rows.new_full((len(layout.xy), *rows.shape[1:]), PENDING)
