@@ -44,10 +44,8 @@ def index_slide(
     kept = ~excluded(slide, layout.xy, layout.side_px)
     rows = slice(None) if kept.all() else kept
     arrays = [torch.cat(column).cpu().numpy()[rows] for column in zip(*parts, strict=True)]
-    index = PatchIndex(
-        layout.xy[rows].astype(np.int32), *arrays, side_px=layout.side_px, complete=complete
-    )  # type: ignore[misc]
-    write_index(engine.study, model, slide, index)
+    fields: list = [layout.xy[rows].astype(np.int32), *arrays, layout.side_px, complete]
+    write_index(engine.study, model, slide, PatchIndex(*fields))
 
 
 def index_samples(engine: Engine, model: Model, counts: Mapping[Slide, int]) -> None:
