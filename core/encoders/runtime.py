@@ -1,5 +1,6 @@
 """Turns patches into features."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 
 import numpy as np
@@ -40,6 +41,11 @@ class Encoder:
         # Someone else's files and settings fail inside the libraries with any type of error.
         except Exception as error:
             raise EncoderError(self._explain_loading(weights, error)) from error
+
+    def start(self, patches: NDArray[np.uint8]) -> Callable[[], NDArray[np.float32]]:
+        """Begins `encode`; calling the result waits for it. Start the next batch before waiting."""
+        features = self.encode(patches)
+        return lambda: features
 
     def encode(self, patches: NDArray[np.uint8]) -> NDArray[np.float32]:
         """(n, 224, 224, 3) RGB -> (n, dim)."""
