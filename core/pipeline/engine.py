@@ -2,6 +2,7 @@
 
 import os
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from core.encoders.registry import canonical, default_encoder
@@ -19,8 +20,17 @@ if TYPE_CHECKING:
 class Engine:
     """Importing torch takes seconds, so it waits until a step has something to compute."""
 
-    def __init__(self, study: Study, *, download: bool, readers: int | None = None) -> None:
+    def __init__(
+        self,
+        study: Study,
+        *,
+        download: bool,
+        readers: int | None = None,
+        runtimes: Path | None = None,
+    ) -> None:
         self.study = study
+        self.runtimes = runtimes
+        """The models folder, which keeps compiled encoders. Without one, none is compiled."""
         self.download = download
         """Whether somebody asked for this work in a way that covers downloading its encoder."""
         self.readers = min(8, max(1, (os.cpu_count() or 1) // 2)) if readers is None else readers
