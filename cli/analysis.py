@@ -32,37 +32,23 @@ def encoders(as_json: options.AsJson = False) -> None:
     show(found, as_json, ["Name", "MB", "Licence", "Gated", "Downloaded", ""], rows)
 
 
+@recipes.with_options
 def extract(
     names: options.SlideNames = None,
-    encoder: options.EncoderName = None,
-    patch_um: options.PatchMicrons = None,
-    keep_pen: options.KeepPen = False,
-    skip_holes: options.SkipHoles = False,
-    tiling: recipes.TilingName = None,
-    reject_blank: recipes.RejectBlank = None,
-    macenko: recipes.Macenko = None,
+    *,
+    asked: dict[str, Any],
     exact: Annotated[bool, Option("--exact", help="Plain float32 on any device.")] = False,
     study_folder: options.StudyFolder = options.STUDY,
+    models_folder: options.ModelsFolder = options.MODELS,
     as_json: options.AsJson = False,
-    _models: options.UnusedModels = None,
 ) -> None:
     """Compute and store the features of slides. A stopped run carries on where it was."""
     from core.pipeline import extract as step
 
     study, failures = Study(study_folder), list[str]()
     slides = chosen_slides(study, names, failures)
-    with working(study) as (engine, progress):
-        recipe = recipes.chosen_recipe(
-            engine,
-            encoder,
-            patch_um=patch_um,
-            keep_pen=keep_pen,
-            skip_holes=skip_holes,
-            reject_blank=reject_blank,
-            macenko=macenko,
-            tiling=tiling,
-            progress=progress,
-        )
+    with working(study, models_folder) as (engine, progress):
+        recipe = recipes.chosen_recipe(engine, **asked, progress=progress)
 
         def one(slide: Slide) -> dict[str, Any]:
             done = step.extract(engine, slide, recipe, exact=exact, progress=progress)
@@ -83,22 +69,18 @@ def extract(
     finish(failures)
 
 
+@recipes.with_options
 def discover(
     name: Annotated[str, Argument(metavar="MODEL", help="A name for the new model.")],
     names: options.SlideNames = None,
-    encoder: options.EncoderName = None,
+    *,
+    asked: dict[str, Any],
     prototypes: options.PrototypeCount = None,
     sample: Annotated[
         int | None,
         Option(min=20, max=100_000, help="Patches to learn from. Default: about a minute's work."),
     ] = None,
     seed: options.Seed = 0,
-    patch_um: options.PatchMicrons = None,
-    keep_pen: options.KeepPen = False,
-    skip_holes: options.SkipHoles = False,
-    tiling: recipes.TilingName = None,
-    reject_blank: recipes.RejectBlank = None,
-    macenko: recipes.Macenko = None,
     study_folder: options.StudyFolder = options.STUDY,
     models_folder: options.ModelsFolder = options.MODELS,
     as_json: options.AsJson = False,
@@ -111,18 +93,8 @@ def discover(
     check_name(name)
     study, failures = Study(study_folder), list[str]()
     slides = chosen_slides(study, names, failures)
-    with working(study) as (engine, progress):
-        recipe = recipes.chosen_recipe(
-            engine,
-            encoder,
-            patch_um=patch_um,
-            keep_pen=keep_pen,
-            skip_holes=skip_holes,
-            reject_blank=reject_blank,
-            macenko=macenko,
-            tiling=tiling,
-            progress=progress,
-        )
+    with working(study, models_folder) as (engine, progress):
+        recipe = recipes.chosen_recipe(engine, **asked, progress=progress)
         settings = DiscoverySettings(prototypes=prototypes, seed=seed)
         arguments = (engine, Models(models_folder), name, slides, recipe, settings)
         found = step.discover(*arguments, size=sample, progress=progress)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cli.output import TerminalProgress, finish
@@ -14,10 +15,13 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def working(study: Study) -> Iterator[tuple["Engine", TerminalProgress]]:
+def working(
+    study: Study, models_folder: Path | None = None
+) -> Iterator[tuple["Engine", TerminalProgress]]:
     from core.pipeline.engine import Engine
 
-    with Engine(study, download=True) as engine, TerminalProgress() as progress:
+    runtimes = models_folder and models_folder.resolve()
+    with Engine(study, download=True, runtimes=runtimes) as engine, TerminalProgress() as progress:
         yield engine, progress
 
 

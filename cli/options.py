@@ -45,5 +45,14 @@ PrototypeCount = Annotated[
     int | None,
     Option("--prototypes", min=2, max=50, help="How many to find. Default: automatic."),
 ]
+ClusterAddress = Annotated[
+    str | None,
+    Option(
+        "--cluster",
+        metavar="ADDRESS",
+        help="A Dask scheduler, such as tls://head:8786, whose workers share these folders; "
+        "or gpus, for a worker on each GPU of this machine.",
+    ),
+]
 UnusedModels = Annotated[Path | None, Option("--models", hidden=True)]
 """So that a script can give every command the same two folders."""

@@ -1,10 +1,14 @@
 """The options that choose a recipe, shared by every command that needs features."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from cli import options
 from core.progress import QUIET, Progress
 from core.recipe import PATCH_UM, Recipe, TissueSettings
 
@@ -38,14 +42,14 @@ Macenko = Annotated[
 
 def chosen_recipe(
     engine: "Engine",
-    encoder: str | None,
+    encoder: options.EncoderName = None,
     *,
-    patch_um: float | None = None,
-    keep_pen: bool = False,
-    skip_holes: bool = False,
-    reject_blank: bool | None = None,
-    macenko: bool | None = None,
-    tiling: Tiling | None = None,
+    patch_um: options.PatchMicrons = None,
+    keep_pen: options.KeepPen = False,
+    skip_holes: options.SkipHoles = False,
+    tiling: TilingName = None,
+    reject_blank: RejectBlank = None,
+    macenko: Macenko = None,
     progress: Progress = QUIET,
 ) -> Recipe:
     """A single option wins over --tiling, which wins over what the study holds."""
@@ -62,3 +66,29 @@ def chosen_recipe(
         macenko=macenko,
         progress=progress,
     )
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Puts the options of `chosen_recipe` in place of a command's keyword-only `asked`.
+
+    The command gets those that were given, as a dict. Typer has no groups of options.
+    """
+    shared = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for parameter in inspect.signature(chosen_recipe).parameters.values()
+        if parameter.name not in ("engine", "progress")
+    ]
+
+    @functools.wraps(command)
+    def gathering(**values: Any) -> None:
+        asked = {
+            option.name: value
+            for option in shared
+            if (value := values.pop(option.name)) is not option.default
+        }
+        command(asked=asked, **values)
+
+    own = inspect.signature(command).parameters.values()
+    spread = [one for place in own for one in (shared if place.name == "asked" else [place])]
+    vars(gathering)["__signature__"] = inspect.Signature(spread)
+    return gathering

@@ -63,7 +63,7 @@ def predict(
     study, failures = Study(study_folder), list[str]()
     titles = [prototype.name for prototype in named_prototypes(study, model)]
     slides = chosen_slides(study, names, failures)
-    with working(study) as (engine, progress):
+    with working(study, models_folder) as (engine, progress):
 
         def one(slide: Slide) -> dict[str, Any]:
             summary = analyse(engine, slide, model, progress=progress).summary
@@ -180,7 +180,7 @@ def export(
             raise BadParameter("--chromogen needs a SLIDE whose patient has an IHC section.")
         for section in sections:
             keep_scoring(study, section, replace(scoring_of(study, section), chromogen=chromogen))
-    with working(study) as (engine, progress):
+    with working(study, models_folder) as (engine, progress):
         if slide:
             content = _slide_file(engine, model, slide, kind, progress, failures)
         else:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from core.results.models import Model
 
 
+@recipes.with_options
 def train(
     name: Annotated[str, Argument(metavar="MODEL", help="A used name gets a new revision.")],
     target: Annotated[str, Option(help="The column of labels to predict.")],
@@ -39,13 +40,8 @@ def train(
         bool, Option("--rediscover", help="Find new prototypes, though the model has some.")
     ] = False,
     prototypes: options.PrototypeCount = None,
-    encoder: options.EncoderName = None,
-    patch_um: options.PatchMicrons = None,
-    keep_pen: options.KeepPen = False,
-    skip_holes: options.SkipHoles = False,
-    tiling: recipes.TilingName = None,
-    reject_blank: recipes.RejectBlank = None,
-    macenko: recipes.Macenko = None,
+    *,
+    asked: dict[str, Any],
     study_folder: options.StudyFolder = options.STUDY,
     models_folder: options.ModelsFolder = options.MODELS,
     as_json: options.AsJson = False,
@@ -63,21 +59,13 @@ def train(
     from core.pipeline import train as step
 
     settings = TrainingSettings(head, preset, loss, seed, folds, prototypes)
-    cutting: dict[str, Any] = {
-        "patch_um": patch_um,
-        "keep_pen": keep_pen or None,
-        "skip_holes": skip_holes or None,
-        "reject_blank": reject_blank,
-        "macenko": macenko,
-        "tiling": tiling,
-    }
-    cutting = {option: value for option, value in cutting.items() if value is not None}
-    with working(study) as (engine, progress):
-        if keep and not cutting and encoder in (None, keep.recipe.encoder):
+    with working(study, models_folder) as (engine, progress):
+        if keep:
+            asked = {"encoder": keep.recipe.encoder} | asked
+        if keep and asked == {"encoder": keep.recipe.encoder}:
             recipe = keep.recipe
         else:
-            encoder = encoder or (keep.recipe.encoder if keep else None)
-            recipe = recipes.chosen_recipe(engine, encoder, **cutting, progress=progress)
+            recipe = recipes.chosen_recipe(engine, **asked, progress=progress)
         arguments = (engine, models, name, question, recipe, settings)
         trained = step.train(*arguments, earlier=earlier, rediscover=rediscover, progress=progress)
     _report(trained.model, as_json)
