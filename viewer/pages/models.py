@@ -8,6 +8,7 @@ from dash import Dash, Input, Output, dcc, html
 
 from core.errors import MorphoscopeError
 from core.results import figures
+from core.results.findings_files import PLOT_CONFIG
 from core.results.models import Model
 from core.results.naming import named_prototypes
 from core.results.patients import held_out_scores
@@ -17,8 +18,6 @@ from core.study.study import Study
 from viewer.context import Context
 from viewer.pages.dialog import asking
 
-# By default, plotly offers a button that sends the figure's data to its makers.
-PLOT_CONFIG = {"displayModeBar": False, "showSendToCloud": False, "responsive": True}
 MAX_ERRORS = 200
 
 
