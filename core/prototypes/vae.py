@@ -10,6 +10,7 @@ from itertools import pairwise
 
 import torch
 from torch import Generator, Tensor, nn
+from torch.optim.adam import adam
 
 from core.progress import Progress
 from core.prototypes.prototypes import CHUNK_ROWS, Embedding
@@ -20,6 +21,7 @@ LATENT_WIDTH = 64
 MIN_ROWS_PER_DIMENSION = 10
 HIDDEN_RATIOS = (0.75, 0.625)
 DROPOUT = 0.2
+RATE = 1e-3
 MAX_EPOCHS = 50
 MIN_GAIN = 1e-4
 MAX_HELD_OUT = 1024
@@ -91,12 +93,13 @@ class Network(nn.Module):
         nn.init.xavier_normal_(output, gain=output_gain, generator=generator)
 
     def forward(self, rows: Tensor) -> Tensor:
-        for weight, norm in zip(self.weights, self.norms, strict=False):
-            rows = norm(rows @ weight.T).relu()
+        *hidden, output = self.weights
+        for weight, norm in zip(hidden, self.norms, strict=True):
+            rows = norm(rows @ weight.T).relu_()
             if self.training:
-                kept = torch.rand(rows.shape, generator=self.generator) >= DROPOUT
-                rows = rows * (kept / (1 - DROPOUT)).to(rows.device)
-        return rows @ self.weights[-1].T + self.bias
+                kept = torch.rand(rows.shape, generator=self.generator).ge_(DROPOUT)
+                rows = rows * kept.div_(1 - DROPOUT).to(rows.device)
+        return rows @ output.T + self.bias
 
     @torch.no_grad()
     def folded(self, outputs: int) -> tuple[tuple[Tensor, Tensor], ...]:
@@ -115,8 +118,9 @@ class Vae(nn.Module):
         self.linear = linear
         latent, width = linear.encode.shape
         hidden = [min(max(round(width * ratio), 1), training.max_width) for ratio in HIDDEN_RATIOS]
+        self.corrects = bool(linear.encode.any())
         # Networks that correct a fitted model start silent.
-        gain = 0.0 if linear.encode.any() else 1.0
+        gain = 0.0 if self.corrects else 1.0
         self.encoder = Network([width, *hidden, 2 * latent], output_gain=gain, generator=generator)
         self.decoder = Network(
             [latent, *hidden[::-1], width], output_gain=gain, generator=generator
@@ -126,12 +130,13 @@ class Vae(nn.Module):
         """The negative evidence lower bound per row, in units of squared error."""
         linear = self.linear
         shift, log_factor = self.encoder(rows).chunk(2, dim=1)
-        mean = rows @ linear.encode.T + shift
+        mean = rows @ linear.encode.T + shift if self.corrects else shift
         # An outlying patch can otherwise overflow the exponential.
         variance = linear.posterior_variance * log_factor.clamp(-20, 10).exp()
         draw = torch.randn(mean.shape, generator=generator).to(rows.device)
         latent = mean + variance.sqrt() * draw
-        error = latent @ linear.decode + self.decoder(latent) - rows
+        decoded = self.decoder(latent)
+        error = (latent @ linear.decode + decoded if self.corrects else decoded) - rows
         ratio = variance / linear.prior_variance
         twice_kl = ratio - ratio.log() - 1 + mean.square() / linear.prior_variance
         return (error.square().sum() + linear.noise * twice_kl.sum()) / len(rows)
@@ -139,7 +144,35 @@ class Vae(nn.Module):
     @torch.no_grad()
     def held_out_loss(self, rows: Tensor) -> float:
         """With the same draws each time, so that two checks differ by the weights alone."""
-        return float(self.eval().loss(rows, Generator().manual_seed(0)))
+        loss = float(self.eval().loss(rows, Generator().manual_seed(0)))
+        self.train()
+        return loss
+
+
+class Adam:
+    """torch's class spends a second importing the compiler, and more on a step than its kernel."""
+
+    def __init__(self, weights: list[Tensor]) -> None:
+        self.rate = RATE
+        self._weights = weights
+        self._moments = [[torch.zeros_like(weight) for weight in weights] for _ in range(2)]
+        self._steps = [weight.new_zeros(()) for weight in weights]
+
+    def descend(self, loss: Tensor) -> None:
+        slopes = [slope.contiguous() for slope in torch.autograd.grad(loss, self._weights)]
+        first, second = self._moments
+        with torch.no_grad():
+            adam(
+                *(self._weights, slopes, first, second, [], self._steps),
+                fused=True,
+                amsgrad=False,
+                maximize=False,
+                lr=self.rate,
+                beta1=0.9,
+                beta2=0.999,
+                eps=1e-8,
+                weight_decay=0,
+            )
 
 
 @torch.enable_grad()
@@ -152,7 +185,7 @@ def train(
     held_out, rest = rows[order[:held_count]], order[held_count:]
     epoch_steps = max(len(rest) // training.batch_rows, 1)
     steps = min(MAX_EPOCHS * epoch_steps, training.max_steps)
-    optimiser = torch.optim.Adam(vae.parameters(), lr=1e-3, fused=True)
+    optimiser = Adam(list(vae.parameters()))
     best_loss, best_state, stale = vae.held_out_loss(held_out), copy.deepcopy(vae.state_dict()), 0
     for step in range(steps):
         progress.update(STAGE, step, steps)
@@ -160,9 +193,7 @@ def train(
             batches = rest[torch.randperm(len(rest), generator=generator)].split(
                 training.batch_rows
             )
-        optimiser.zero_grad()
-        vae.train().loss(rows[batches[step % epoch_steps]], generator).backward()
-        optimiser.step()
+        optimiser.descend(vae.loss(rows[batches[step % epoch_steps]], generator))
         if (step + 1) % min(epoch_steps, training.check_steps):
             continue
         loss = vae.held_out_loss(held_out)
@@ -170,7 +201,7 @@ def train(
         if loss < best_loss - MIN_GAIN:
             best_loss, best_state, stale = loss, copy.deepcopy(vae.state_dict()), 0
         elif stale == training.patience // 2:
-            optimiser.param_groups[0]["lr"] /= 2
+            optimiser.rate /= 2
         elif stale == training.patience:
             break
     vae.load_state_dict(best_state)
