@@ -144,8 +144,9 @@ class Vae(nn.Module):
     @torch.no_grad()
     def held_out_loss(self, rows: Tensor) -> float:
         """With the same draws each time, so that two checks differ by the weights alone."""
+        training = self.training
         loss = float(self.eval().loss(rows, Generator().manual_seed(0)))
-        self.train()
+        self.train(training)
         return loss
 
 
@@ -187,6 +188,7 @@ def train(
     steps = min(MAX_EPOCHS * epoch_steps, training.max_steps)
     optimiser = Adam(list(vae.parameters()))
     best_loss, best_state, stale = vae.held_out_loss(held_out), copy.deepcopy(vae.state_dict()), 0
+    vae.train()
     for step in range(steps):
         progress.update(STAGE, step, steps)
         if step % epoch_steps == 0:
