@@ -12,7 +12,7 @@ from core.progress import QUIET
 from core.prototypes import vae
 from core.prototypes.grouping import agreement, paper_prior
 from core.prototypes.kmeans import lloyd
-from core.prototypes.mixture import Fitting, Prior, fit_mixture, moments
+from core.prototypes.mixture import Fitting, Prior, fit_mixture, moments, weighted_totals
 from core.prototypes.prototypes import Embedding
 from core.prototypes.pruning import count_to_knee
 from core.prototypes.settings import DiscoveryError, DiscoverySettings
@@ -34,11 +34,12 @@ def overlapping(rows=600, width=5):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("steps", [1, 40])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_the_mixture_takes_the_same_steps_as_scikit_learn(steps, dtype):
-    points = overlapping()
-    start = KMeans(8, n_init=1, random_state=0).fit(points).labels_
+@pytest.mark.parametrize(("width", "count"), [(5, 8), (160, 40)], ids=["dense", "sparse"])
+def test_the_mixture_takes_the_same_steps_as_scikit_learn(steps, dtype, width, count):
+    points = overlapping(width=width)
+    start = KMeans(count, n_init=1, random_state=0).fit(points).labels_
     reference = BayesianGaussianMixture(
-        n_components=8,
+        n_components=count,
         covariance_type="diag",
         weight_concentration_prior=0.05,
         max_iter=steps,
@@ -55,6 +56,15 @@ def test_the_mixture_takes_the_same_steps_as_scikit_learn(steps, dtype):
     assert ours.variances.numpy() == pytest.approx(reference.covariances_, abs=error)
     memberships = ours.memberships(moments(rows)).T.numpy()
     assert memberships == pytest.approx(reference.predict_proba(points), abs=error)
+
+
+@pytest.mark.parametrize("sharpness", [1, 200])
+def test_totals_are_a_matrix_product_even_with_empty_components(sharpness):
+    generator = torch.Generator().manual_seed(0)
+    rows, scores = (torch.randn(size, generator=generator) for size in ((90, 300), (50, 90)))
+    scores[[0, 7, 49]] = -100
+    memberships = (sharpness * scores).softmax(0)
+    torch.testing.assert_close(weighted_totals(memberships, rows), memberships @ rows)
 
 
 def test_a_row_weight_of_a_third_undoes_tripling_the_rows():
@@ -137,6 +147,17 @@ def test_the_linear_model_is_probabilistic_pca():
         12
     )
     assert covariance.numpy() == pytest.approx(reference.get_covariance(), abs=0.01)
+
+
+def test_adam_takes_the_steps_of_torchs_own():
+    ours, theirs = (torch.arange(6.0).view(2, 3).requires_grad_() for _ in range(2))
+    optimiser, reference = vae.Adam([ours]), torch.optim.Adam([theirs])
+    for _ in range(20):
+        optimiser.descend(ours.T.sin().sum())
+        reference.zero_grad()
+        theirs.T.sin().sum().backward()
+        reference.step()
+    torch.testing.assert_close(ours, theirs)
 
 
 @pytest.fixture(scope="module")

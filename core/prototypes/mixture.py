@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from core.prototypes.kmeans import Tick, totals_by_label
 from core.prototypes.prototypes import CHUNK_ROWS
@@ -13,6 +14,10 @@ MIN_ROWS = 0.1
 """A component with less than this has emptied."""
 # Smaller memberships would be denormal, which slows many CPUs a hundredfold.
 MIN_LOG_MEMBERSHIP = -40.0
+NEGLIGIBLE = 1e-8
+"""A membership below the rounding error of its row's largest."""
+MIN_SPARSE_COLUMNS = 256
+MAX_SPARSE_SHARE = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +98,17 @@ def moments(latents: Tensor) -> Tensor:
     return torch.cat([torch.ones_like(latents[:, :1]), latents, latents.square()], dim=1)
 
 
+def weighted_totals(memberships: Tensor, rows: Tensor) -> Tensor:
+    """(K, n) @ (n, columns). In many dimensions, a row belongs to only one or two components."""
+    if rows.shape[1] >= MIN_SPARSE_COLUMNS:
+        components, members = (memberships > NEGLIGIBLE).nonzero().unbind(1)
+        if len(members) < MAX_SPARSE_SHARE * memberships.numel():
+            sizes = components.bincount(minlength=len(memberships))
+            starts, weights = sizes.cumsum(0) - sizes, memberships[components, members]
+            return embedding_bag(members, rows, starts, mode="sum", per_sample_weights=weights)
+    return memberships @ rows
+
+
 def fit_mixture(
     latents: Tensor, labels: Tensor, prior: Prior, fitting: Fitting, tick: Tick
 ) -> Mixture:
@@ -107,7 +123,7 @@ def fit_mixture(
         before, totals = totals, torch.zeros_like(totals)
         for chunk in rows.split(CHUNK_ROWS):
             tick()
-            totals += mixture.memberships(chunk) @ chunk
+            totals += weighted_totals(mixture.memberships(chunk), chunk)
         if (totals - before)[:, 0].abs().sum() < fitting.tolerance * len(rows):
             break
     return Mixture.from_totals(fitting.row_weight * totals, prior)
