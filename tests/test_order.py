@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from core.geometry import Box
-from core.patches.order import along_curve, even_order, next_batch
+from core.patches.batches import in_batches
+from core.patches.order import Waiting, along_curve, even_order
 
 
 def lattice(mask, side=7):
@@ -46,8 +47,33 @@ def test_stripes_do_not_keep_step_with_the_order():
     assert (first // 7 % 2).mean(axis=0) == pytest.approx([0.5, 0.5], abs=0.1)
 
 
-def test_visible_patches_go_first_and_the_rest_fill_the_batch():
-    xy = np.array([(0, 0), (10, 0), (20, 0), (30, 0), (40, 0)])
-    waiting = np.array([False, True, True, True, True])
-    batch = next_batch(xy, waiting, side_px=10, size=3, visible=Box(39, 0, 45, 5))
-    assert batch.tolist() == [3, 4, 1]
+@pytest.mark.parametrize("seed", range(20))
+def test_visible_patches_go_first_and_the_rest_fill_the_batch_as_the_view_moves(seed):
+    random = np.random.default_rng(seed)
+    xy = lattice(np.ones((12, 12)))
+    left = random.permutation(len(xy))[:120].tolist()
+    waiting, box = Waiting(xy, np.array(left), side_px=7), None
+
+    def is_hidden(index):
+        x, y = xy[index]
+        return not (box and box.left - 7 < x < box.right and box.top - 7 < y < box.bottom)
+
+    while left:
+        if random.random() < 0.4:
+            x, y = random.integers(-30, 50, 2).tolist()
+            box = Box(x, y, x + 25, y + 30) if random.random() < 0.8 else None
+        size = int(random.integers(1, 10))
+        expected = sorted(left, key=is_hidden)[:size]
+        assert waiting.take(size, box).tolist() == expected
+        left = [index for index in left if index not in expected]
+    assert len(waiting.take(5, Box(-99, -99, 99, 99))) == 0
+
+
+@pytest.mark.parametrize("size", [1, 7, 8, 64, 1000])
+def test_runs_of_any_length_become_full_batches(size):
+    runs = np.split(np.arange(300), np.sort(np.random.default_rng(size).integers(0, 300, 40)))
+    batches = list(in_batches(((run, -run) for run in runs), size))
+    assert [indices.tolist() for indices, _ in batches] == [
+        list(range(start, min(300, start + size))) for start in range(0, 300, size)
+    ]
+    assert all((patches == -indices).all() for indices, patches in batches)

@@ -45,21 +45,25 @@ class Journal:
         """Whether each patch has its features."""
         return self._offsets >= 0
 
+    def lacking(self, indices: np.ndarray) -> np.ndarray:
+        return indices[self._offsets[indices] < 0]
+
     def append(self, indices: np.ndarray, features: np.ndarray) -> None:
         body = self._xy[indices].astype("<i8").tobytes() + features.astype("<f4").tobytes()
         with self._locked():
             with self._path.open("ab") as file:
-                file.truncate(self._end)
+                if file.tell() != self._end:
+                    file.truncate(self._end)
                 file.write(_HEADER.pack(*features.shape, zlib.crc32(body)) + body)
-            self._catch_up()
+            self._note(indices, np.arange(len(indices)), *features.shape)
 
     def chunks(self, indices: np.ndarray) -> Iterator[np.ndarray]:
         """The features of stored patches, in the order asked for."""
         for start in range(0, len(indices), CHUNK_ROWS):
             offsets = self._offsets[indices[start : start + CHUNK_ROWS]]
             features = np.empty((len(offsets), self._dimensions), "<f4")
-            with self._locked(), self._path.open("rb") as file:
-                for row, offset in zip(features, offsets, strict=True):
+            with self._locked(), self._path.open("rb", buffering=0) as file:
+                for row, offset in zip(features, offsets.tolist(), strict=True):
                     file.seek(offset)
                     file.readinto(row.data)
             yield features
@@ -93,6 +97,10 @@ class Journal:
                 keys = _keys(np.frombuffer(body, "<i8", 2 * rows).reshape(rows, 2))
                 places = np.searchsorted(self._sorted_keys, keys) % len(self._xy)
                 known = np.flatnonzero(self._sorted_keys[places] == keys)
-                first = self._end + _HEADER.size + 16 * rows
-                self._offsets[self._by_key[places[known]]] = first + 4 * dimensions * known
-                self._dimensions, self._end = dimensions, file.tell()
+                self._note(self._by_key[places[known]], known, rows, dimensions)
+
+    def _note(self, indices: np.ndarray, positions: np.ndarray, rows: int, dimensions: int) -> None:
+        """Steps over the next batch, which holds these patches at these positions."""
+        first = self._end + _HEADER.size + 16 * rows
+        self._offsets[indices] = first + 4 * dimensions * positions
+        self._dimensions, self._end = dimensions, first + 4 * dimensions * rows

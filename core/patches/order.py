@@ -41,14 +41,33 @@ def even_order(xy: np.ndarray, side_px: int) -> np.ndarray:
     return along_curve(xy, side_px)[np.argsort(turn)]
 
 
-def next_batch(
-    xy: np.ndarray, waiting: np.ndarray, *, side_px: int, size: int, visible: Box | None
-) -> np.ndarray:
-    """The first waiting patches, those that touch the visible region before the others."""
-    indices = np.flatnonzero(waiting)
-    if visible:
-        x, y = xy[indices].T
-        seen = (x + side_px > visible.left) & (x < visible.right)
-        seen &= (y + side_px > visible.top) & (y < visible.bottom)
-        indices = np.concatenate([indices[seen][:size], indices[~seen][:size]])
-    return indices[:size]
+class Waiting:
+    """Deals indices into `xy` in the given order, those that touch the visible region first.
+
+    A deal takes time for its own size only, except the first after the region has moved.
+    """
+
+    def __init__(self, xy: np.ndarray, order: np.ndarray, *, side_px: int) -> None:
+        self._xy, self._side_px = xy, side_px
+        self._dealt = np.zeros(len(xy), bool)
+        self._rest, self._seen = order, order[:0]
+        self._visible: Box | None = None
+
+    def take(self, size: int, visible: Box | None) -> np.ndarray:
+        """Fewer than `size` only at the end."""
+        if visible != self._visible:
+            self._visible = visible
+            self._seen = self._touching(visible) if visible else self._rest[:0]
+        taken, self._seen = self._seen[:size], self._seen[size:]
+        self._dealt[taken] = True
+        while (short := size - len(taken)) and len(self._rest):
+            more, self._rest = self._rest[:short], self._rest[short:]
+            taken = np.concatenate([taken, more[~self._dealt[more]]])
+        return taken
+
+    def _touching(self, box: Box) -> np.ndarray:
+        self._rest = self._rest[~self._dealt[self._rest]]
+        x, y = self._xy[self._rest].T
+        seen = (x + self._side_px > box.left) & (x < box.right)
+        seen &= (y + self._side_px > box.top) & (y < box.bottom)
+        return self._rest[seen]

@@ -1,9 +1,11 @@
 """From a slide to its features, progressively."""
 
+import math
 import time
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,7 +22,8 @@ from core.features.store import (
     write_features,
 )
 from core.geometry import side_px
-from core.patches.order import next_batch
+from core.patches.batches import Batch, in_batches
+from core.patches.order import Waiting, along_curve
 from core.patches.prepare import Prepared, prepare_patches
 from core.pipeline.engine import Engine
 from core.progress import QUIET, Progress
@@ -30,6 +33,11 @@ from core.study.slides import Slide
 
 ENCODING = "Analysing patches"
 MIN_PATCH_PX = 8
+# Neighbours share stored tiles, so longer runs decode less twice. One of these is 19 MB.
+RUN = 128
+# What has been read ahead comes before the region that somebody zooms to.
+MAX_WATCHED_RUN = 32
+REPORT_EVERY_S = 0.25
 
 Listener = Callable[[Layout, np.ndarray, np.ndarray], None]
 """Is given each batch as it becomes known: the layout, indices into it, and their features.
@@ -127,6 +135,7 @@ class _Work:
         self.encoder = engine.encoder(recipe, exact=exact, progress=progress)
         self.path = feature_path(engine.study, slide, recipe, self.encoder.precision, extra)
         self.journal = Journal(self.path, self.layout.xy)
+        self._done = self._total = 0
 
     def first(self, count: int) -> np.ndarray:
         """Marks the start of the order that holds `count` patches not known to be blank."""
@@ -137,30 +146,26 @@ class _Work:
         if listener:
             self._replay(listener)
         untried, rejected = np.ones(len(self.layout.xy), bool), self.layout.rejected
-        reading: deque[tuple[np.ndarray, Future[Prepared]]] = deque()
-        encoded = 0
+        encoded, self._total = 0, count
+        # A sample needs another round for the patches that take the place of blank ones.
         while True:
             wanted = self.first(count)
             missing = wanted & ~self.journal.stored & ~rejected
-            self.progress.update(ENCODING, count - int(missing.sum()), count)
-            self._read_ahead(missing, untried, reading)
-            if not reading:
+            self._done = count - int(missing.sum())
+            self._report()
+            if not len(todo := np.flatnonzero(missing & untried)):
                 break
-            started = time.perf_counter()
-            indices, future = reading.popleft()
-            batch = future.result()
-            rejected[indices[batch.rejected]] = True
-            if not batch.kept.any():
-                continue
-            read = time.perf_counter()
-            features = self.encoder.encode(batch.patches)
-            self.progress.spent(read_s=read - started, encode_s=time.perf_counter() - read)
-            self.journal.append(indices[batch.kept], features)
-            if encoded == 0:
-                self.engine.study.note_recipe(self.recipe)
-            encoded += len(features)
-            if listener:
-                listener(self.layout, indices[batch.kept], features)
+            untried[todo] = False
+            with closing(self._runs(todo, watched=bool(listener))) as runs:
+                for indices, features in self._encoded(in_batches(runs, self.encoder.batch_size)):
+                    self.journal.append(indices, features)
+                    if encoded == 0:
+                        self.engine.study.note_recipe(self.recipe)
+                    encoded += len(indices)
+                    if listener:
+                        listener(self.layout, indices, features)
+                    self._done += len(indices)
+                    self._report()
         if rejected.all():
             raise NoTissue(
                 f"The edge filter (--reject-blank) rejected every patch of {self.slide.name} as "
@@ -197,12 +202,64 @@ class _Work:
             listener(self.layout, indices[: len(features)], features)
             indices = indices[len(features) :]
 
-    def _read_ahead(self, missing: np.ndarray, untried: np.ndarray, reading: deque) -> None:
-        """Keeps every reader busy while the encoder works."""
-        xy, side = self.layout.xy, self.layout.side_px
-        while (waiting := missing & untried).any() and len(reading) <= self.engine.readers:
-            size, visible = self.encoder.batch_size, self.progress.visible()
-            indices = next_batch(xy, waiting, side_px=side, size=size, visible=visible)
-            untried[indices] = False
-            arguments = (self.slide.info, xy[indices], side, self.recipe)
-            reading.append((indices, self.engine.decoders.submit(prepare_patches, *arguments)))
+    def _report(self) -> None:
+        self.progress.update(ENCODING, self._done, self._total)
+
+    def _encoded(self, batches: Iterable[Batch]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The encoder has the next batch while the caller deals with this one's features."""
+        flying: deque[tuple[np.ndarray, Callable[[], np.ndarray]]] = deque()
+
+        def land() -> tuple[np.ndarray, np.ndarray]:
+            indices, result = flying.popleft()
+            started, features = time.perf_counter(), result()
+            self.progress.spent(read_s=0, encode_s=time.perf_counter() - started)
+            return indices, features
+
+        for number, (indices, patches) in enumerate(batches):
+            started = time.perf_counter()
+            flying.append((indices, self.encoder.start(patches)))
+            self.progress.spent(read_s=0, encode_s=time.perf_counter() - started)
+            # The first cells do not wait for a second batch.
+            if number == 0 or len(flying) == 2:
+                yield land()
+        if flying:
+            yield land()
+
+    def _runs(self, todo: np.ndarray, *, watched: bool) -> Generator[Batch, None, None]:
+        """Keeps every reader busy. The even order shares no tiles, so it is for watchers only."""
+        xy, side, batch_size = self.layout.xy, self.layout.side_px, self.encoder.batch_size
+        order = todo if watched else todo[along_curve(xy[todo], side)]
+        waiting = Waiting(xy, order, side_px=side)
+        size = min(batch_size, MAX_WATCHED_RUN) if watched else RUN
+        ahead = self.engine.readers + math.ceil(batch_size / size)
+        read = partial(self.engine.decoders.submit, prepare_patches, self.slide.info)
+        reading: deque[tuple[np.ndarray, Future[Prepared]]] = deque()
+        try:
+            while True:
+                started = time.perf_counter()
+                while len(reading) < ahead and len(
+                    taken := waiting.take(size, self.progress.visible())
+                ):
+                    # Another job may be at work on the same slide.
+                    if len(indices := self.journal.lacking(taken)):
+                        reading.append((indices, read(xy[indices], side, self.recipe)))
+                    self._done += len(taken) - len(indices)
+                if not reading:
+                    return
+                while not wait([reading[0][1]], REPORT_EVERY_S).done:
+                    self._report()
+                self.progress.spent(read_s=time.perf_counter() - started, encode_s=0)
+                yield self._kept(*reading.popleft())
+        finally:
+            for _, future in reading:
+                future.cancel()
+
+    def _kept(self, indices: np.ndarray, future: Future[Prepared]) -> Batch:
+        run = future.result()
+        self.layout.rejected[indices[run.rejected]] = True
+        # In a sample, another patch will take the place of a blank one.
+        if self._total == len(self.layout.xy):
+            self._done += int(run.rejected.sum())
+        if not run.kept.all():
+            self._report()
+        return indices[run.kept], run.patches
