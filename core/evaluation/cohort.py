@@ -1,28 +1,32 @@
-"""Who is trained on: the study's labelled slides, gathered by patient."""
+"""Who is trained on or evaluated: the study's labelled slides, gathered by patient."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from core.errors import CohortError
-from core.study.labels import class_key
+from core.evaluation.subsets import EITHER, listed, named_classes, no_such_class, subset
 from core.study.slides import Slide
 from core.study.study import Study
 
 MIN_PER_CLASS = 6
-MAX_LISTED = 5
+MAX_CLASSES = 12
+"""A column with more is an id or a measurement, not something to predict."""
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
     target: str
     positive: str
+    """Either side may be several classes, parted by commas."""
     negative: str | None = None
     """Needed only where the column has more than two classes; the others are then left out."""
     group_by: str | None = None
     per_slide: bool = False
+    where: Sequence[str] = ()
+    """Conditions such as `site!=A2`, all of which a slide must meet."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,15 +63,24 @@ class Cohort:
         return np.array([member.group for member in self.members])
 
 
+def target_columns(study: Study) -> dict[str, dict[str, int]]:
+    """Those that can be predicted, each with how many slides its classes have."""
+    columns = study.labels.columns().items()
+    return {name: classes for name, classes in columns if 2 <= len(classes) <= MAX_CLASSES}
+
+
 def gather(study: Study, asked: Question) -> Cohort:
-    question = _spelled(study, asked)
-    labels = study.labels.of(question.target)
+    (question, sides), chosen = _spelled(study, asked), subset(study, asked.where)
+    question = replace(question, where=chosen.conditions)
+    labels = {
+        slide_id: sides.get(name, name)
+        for slide_id, name in study.labels.of(question.target).items()
+    }
     contradicted = set(study.labels.contradicted(question.target))
     by_patient = defaultdict(list)
     # By content, so that neither names nor the order of adding decide the folds.
-    for slide in sorted(study.slides.all(), key=lambda slide: slide.key):
-        if slide.is_he:
-            by_patient[slide.owner].append(slide)
+    for slide in sorted(chosen.slides, key=lambda slide: slide.key):
+        by_patient[slide.owner].append(slide)
     _refuse_twins(by_patient.values(), labels)
     groups = study.labels.of(question.group_by) if question.group_by else None
     members, left_out, conflicts = [], Counter[str](), []
@@ -90,10 +103,12 @@ def gather(study: Study, asked: Question) -> Cohort:
     if conflicts:
         raise CohortError(
             f"Slides of one patient have different values of {question.target}: "
-            f"{_listed(conflicts)}. Correct the table, or train per slide (--per-slide)."
+            f"{listed(conflicts)}. Correct the table, or train per slide (--per-slide)."
         )
     units = "Slides" if question.per_slide else "Patients"
     notes = [f"{units} left out because {why}: {count:,}." for why, count in left_out.items()]
+    if question.where:
+        notes.append(f"Only slides with {' and '.join(question.where)} were used.")
     if alone := sum(member.slides[0].patient is None for member in members):
         notes.append(
             f"Slides with no patient recorded, each counted as its own patient: {alone:,}. "
@@ -102,25 +117,25 @@ def gather(study: Study, asked: Question) -> Cohort:
     return Cohort(question, members, notes)
 
 
-def _spelled(study: Study, asked: Question) -> Question:
+def _spelled(study: Study, asked: Question) -> tuple[Question, dict[str, str]]:
+    """With it, the side that each class is on."""
     target = study.labels.find_column(asked.target)
-    classes = {class_key(name): name for name in study.labels.columns().get(target, ())}
-
-    def find(value: str) -> str:
-        if class_key(value) not in classes:
-            has = _listed(list(classes.values())) or "only missing values"
-            raise CohortError(f"No slide has {target} “{value}”. The column holds {has}.")
-        return classes[class_key(value)]
-
-    positive = find(asked.positive)
-    others = [find(asked.negative)] if asked.negative else list(classes.values())
-    others = [name for name in others if name != positive]
+    classes = list(study.labels.columns().get(target, ()))
+    positives = named_classes(asked.positive, classes)
+    others = named_classes(asked.negative, classes) if asked.negative else classes
+    others = [name for name in others if name not in positives]
+    positive, negative = EITHER.join(positives), EITHER.join(others)
+    # A side may be absent where no class is left that it could be a misspelling of.
+    whole = asked.negative and classes and set(classes) <= {*positives, *others}
+    for side in (positives, others):
+        if side and not whole and set(side).isdisjoint(classes):
+            raise no_such_class(target, EITHER.join(side), classes)
     if not others:
         raise CohortError(f"{target} needs a second class beside “{positive}”. Add such patients.")
-    if len(others) > 1:
+    if len(others) > 1 and not asked.negative:
         raise CohortError(
-            f"Beside “{positive}”, {target} holds {_listed(others)}. Name the negative class "
-            "(--negative); the others are then left out."
+            f"Beside “{positive}”, {target} holds {listed(others)}. Name the negative class "
+            "(--negative), or several with commas between; the others are then left out."
         )
     group_by = asked.group_by and study.labels.find_column(asked.group_by)
     if group_by == target:
@@ -128,7 +143,8 @@ def _spelled(study: Study, asked: Question) -> Question:
             f"Folds cannot be grouped by {target}, which is what is predicted. Choose a column "
             "such as the site."
         )
-    return Question(target, positive, others[0], group_by, asked.per_slide)
+    sides = dict.fromkeys(positives, positive) | dict.fromkeys(others, negative)
+    return Question(target, positive, negative, group_by, asked.per_slide), sides
 
 
 def _group_of(slides: Sequence[Slide], groups: dict[str, str], question: Question) -> str | None:
@@ -152,11 +168,6 @@ def _refuse_twins(patients: Iterable[Sequence[Slide]], labels: dict[str, str]) -
                     f"{twin.name} and {slide.name} are the same image, but not the same patient. "
                     "Give both one patient, or take away the label of one."
                 )
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
-    return ", ".join(f"“{name}”" for name in names[:MAX_LISTED]) + more
 
 
 def require_enough(cohort: Cohort) -> None:

@@ -7,7 +7,7 @@ import dash_bootstrap_components as dbc
 from dash import Dash, Input, Output, State, html
 
 from core.errors import MorphoscopeError
-from core.evaluation.cohort import Question, gather, require_enough
+from core.evaluation.cohort import Question, gather, require_enough, target_columns
 from core.heads.settings import Loss, Preset, TrainingSettings
 from core.recipe import Recipe
 from core.results.models import check_name
@@ -17,7 +17,6 @@ from core.study.study import Study
 from viewer.context import Context
 from viewer.pages.dialog import asking, dialog, field, open_dialog, submits
 from viewer.pages.encoders import encoder_choices, usual_encoder
-from viewer.routes.labels import MAX_CLASSES
 
 _HEADS = {
     "auto": "All three; use what validates best",
@@ -94,14 +93,13 @@ def register(dash: Dash, context: Context) -> None:
     def show(request: dict) -> tuple:
         open_dialog("train")
         columns = study.labels.columns()
-        targets = [name for name, found in columns.items() if 2 <= len(found) <= MAX_CLASSES]
         groups = {name: f"Each {name}" for name, found in columns.items() if len(found) > 2}
         known = {model.reference: model.recipe.title for model in models.all()[0]}
         starts = {_MODEL + name: f"Keep those of {name} ({title})" for name, title in known.items()}
         starts |= {value: f"Find new ones, with {title}" for value, title in _fresh(study).items()}
         usual = (f"{_MODEL}{request.get('model')}", _ENCODER + usual_encoder(study), *starts)
         return (
-            *(_options({name: name for name in targets}), request.get("target")),
+            *(_options({name: name for name in target_columns(study)}), request.get("target")),
             *(_options({_USUAL: "Each patient", **groups}), _USUAL),
             *(_options(starts), next((one for one in usual if one in starts), None)),
         )

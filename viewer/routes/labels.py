@@ -3,24 +3,16 @@
 from starlette.requests import Request
 from starlette.responses import Response
 
+from core.evaluation.cohort import target_columns
 from core.labels.limits import MAX_BYTES
 from core.study.people import Role
 from viewer.routes.guarded import Guarded
 from viewer.routes.lookup import context_of, fresh_json
 
-MAX_CLASSES = 12
-"""A column with more is an id or a measurement, not something to predict."""
-
 
 def columns(request: Request) -> Response:
-    found = context_of(request).study.labels.columns()
-    return fresh_json(
-        [
-            {"name": name, "classes": list(classes.items())}
-            for name, classes in found.items()
-            if 2 <= len(classes) <= MAX_CLASSES
-        ]
-    )
+    found = target_columns(context_of(request).study)
+    return fresh_json([{"name": name, "classes": list(found[name].items())} for name in found])
 
 
 def upload(request: Request) -> Response:
