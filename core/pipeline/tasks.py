@@ -70,6 +70,12 @@ def _train(engine: Engine, request: Request, progress: Progress) -> None:
     prepare_worklist(engine.study, train(*arguments, earlier=keep, progress=progress).model)
 
 
+def _evaluate(engine: Engine, request: Request, progress: Progress) -> None:
+    from core.pipeline.evaluate import evaluation_task
+
+    evaluation_task(engine, request, progress)
+
+
 def _discover(engine: Engine, request: Request, progress: Progress) -> None:
     given = request.arguments
     recipe = engine.recipe(given["encoder"], progress=progress)
@@ -98,6 +104,7 @@ TASKS: dict[str, Callable[[Engine, Request, Progress], None]] = {
     "demo": _demo,
     "discover": _discover,
     "download": _download,
+    "evaluate": _evaluate,
     "import": _import,
     "pool": _pool,
     "register": _register,
