@@ -25,7 +25,8 @@ def prepare_patches(info: SlideInfo, xy: np.ndarray, side_px: int, recipe: Recip
     patches, readable = read_patches(info, xy, side_px, PATCH_PX)
     rejected = readable & [recipe.reject_blank and is_blank(patch) for patch in patches]
     kept = readable & ~rejected
-    patches = patches[kept]
+    if not kept.all():
+        patches = patches[kept]
     if recipe.colour == MACENKO:
         for patch in patches:
             patch[:] = normalise(patch)

@@ -9,11 +9,12 @@ import os
 import pickle
 import queue
 import signal
+import struct
 import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -24,6 +25,11 @@ from core.slides.info import SlideInfo
 
 T = TypeVar("T")
 Call = tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]
+Message = Sequence[Any]
+"""A pickle, then the memory of its arrays, which so crosses the pipe without further copies."""
+
+# Each time a pipe fills, its reader has to win the interpreter's lock back. This is Linux's most.
+PIPE_BYTES = 1 << 20
 
 
 class Decoders:
@@ -85,7 +91,7 @@ class Decoders:
         _reap(self._children[slot])
 
     def _run(self, slot: int, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
-        request = pickle.dumps((fn, args))
+        request = _packed((fn, args))
         if self._closed or self._children[slot].poll() is not None:
             self._replace(slot)
         child = self._children[slot]
@@ -99,7 +105,7 @@ class Decoders:
                 f"{_subject(args)} crashed the image decoder (exit status {child.returncode}). "
                 "The file is probably damaged: copy or export it again."
             ) from None
-        error, result = pickle.loads(reply)
+        error, result = _unpacked(reply)
         if error:
             raise error
         return result
@@ -138,18 +144,32 @@ def _reap(child: subprocess.Popen[bytes]) -> None:
         child.kill()
 
 
-def _send(pipe: IO[bytes], message: bytes) -> None:
-    pipe.write(len(message).to_bytes(8))
-    pipe.write(message)
+def _packed(value: object) -> Message:
+    buffers: list[pickle.PickleBuffer] = []
+    head = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    return [head, *(buffer.raw() for buffer in buffers)]
+
+
+def _unpacked(message: Message) -> Any:
+    return pickle.loads(message[0], buffers=message[1:])
+
+
+def _send(pipe: IO[bytes], message: Message) -> None:
+    pipe.write(struct.pack(f"{1 + len(message)}Q", len(message), *map(len, message)))
+    pipe.writelines(message)
     pipe.flush()
 
 
-def _receive(pipe: IO[bytes]) -> bytes:
-    length = int.from_bytes(pipe.read(8))
-    message = pipe.read(length)
-    if not 0 < length == len(message):
+def _receive(pipe: IO[bytes]) -> Message:
+    [count] = struct.unpack("Q", _read(pipe, 8))
+    return [_read(pipe, length) for length in struct.unpack(f"{count}Q", _read(pipe, 8 * count))]
+
+
+def _read(pipe: Any, length: int) -> bytearray:
+    part = bytearray(length)
+    if pipe.readinto(part) < length:
         raise EOFError
-    return message
+    return part
 
 
 def serve() -> None:
@@ -160,7 +180,12 @@ def serve() -> None:
     # Whatever a library prints must stay out of the replies.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(replies, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    requests: queue.SimpleQueue[Message] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
 
     import cv2
@@ -174,7 +199,7 @@ def serve() -> None:
     os._exit(0)
 
 
-def _listen(requests: queue.SimpleQueue[bytes]) -> None:
+def _listen(requests: queue.SimpleQueue[Message]) -> None:
     """The pipe closes however the parent ends, and this thread sees it even during a call."""
     pipe = os.fdopen(os.dup(0), "rb")
     with suppress(EOFError):
@@ -183,17 +208,17 @@ def _listen(requests: queue.SimpleQueue[bytes]) -> None:
     os._exit(0)
 
 
-def _answer(request: bytes) -> bytes:
+def _answer(request: Message) -> Message:
     try:
-        fn, args = pickle.loads(request)
-        return pickle.dumps((None, fn(*args)), protocol=5)
+        fn, args = _unpacked(request)
+        return _packed((None, fn(*args)))
     except Exception as error:
         trace = traceback.format_exc()
         if not isinstance(error, MorphoscopeError):
             error.add_note(trace)
         try:
-            reply = pickle.dumps((error, None))
-            pickle.loads(reply)
+            reply = _packed((error, None))
+            _unpacked(reply)
         except Exception:
-            return pickle.dumps((RuntimeError(trace), None))
+            return _packed((RuntimeError(trace), None))
         return reply

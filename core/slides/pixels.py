@@ -1,8 +1,10 @@
 """Pixels for analysis, in the colours that the file stores. Run these in a decoder process."""
 
 import math
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import cast
 
 import cv2
@@ -10,9 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.errors import SlideError
-from core.geometry import Raster
+from core.geometry import Box, Raster
 from core.slides.info import SlideInfo
-from core.slides.regions import DamagedTile, Regions
+from core.slides.mosaic import Mosaic
+from core.slides.pyramid import best_level, stored_levels
+from core.slides.regions import BLOCK_PX, DamagedTile, Regions
+from core.slides.sources import Pixels
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,16 +32,56 @@ class Overview:
 def read_patches(
     info: SlideInfo, xy: NDArray[np.integer], side_px: int, out_px: int
 ) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-    """[n, 2] top-left corners -> patches [n, out_px, out_px, 3], and [n] which could be read."""
-    regions = Regions(info, rough=False)
+    """[n, 2] top-left corners -> patches [n, out_px, out_px, 3], and [n] which could be read.
+
+    A patch is the same in any company and order, but is quickest soon after its neighbours.
+    """
     patches = np.zeros((len(xy), out_px, out_px, 3), np.uint8)
     readable = np.zeros(len(xy), bool)
-    for index, (x, y) in enumerate(xy):
-        with suppress(DamagedTile):
-            raster = Raster(int(x), int(y), side_px / out_px)
-            patches[index] = colours(regions.read(raster, out_px, out_px))
-            readable[index] = True
+    with _patch_reader(info, side_px, out_px) as read:
+        for index, (x, y) in enumerate(xy.tolist()):
+            with suppress(DamagedTile):
+                patches[index] = read(int(x), int(y))
+                readable[index] = True
     return patches, readable
+
+
+@contextmanager
+def _patch_reader(
+    info: SlideInfo, side_px: int, out_px: int
+) -> Iterator[Callable[[int, int], Pixels]]:
+    regions = Regions(info, rough=False)
+    level = best_level(stored_levels(info.levels), side_px / out_px)
+    # On a coarser level, a patch is taken to the nearest whole pixel.
+    side = max(1, round(side_px / level.downsample))
+
+    def square(x: int, y: int) -> Box:
+        left, top = round(x / level.downsample), round(y / level.downsample)
+        return Box(left, top, left + side, top + side)
+
+    def general(box: Box) -> Pixels:
+        return colours(regions.read_stored(level, box))
+
+    if side > BLOCK_PX:
+        yield lambda x, y: colours(regions.read(Raster(x, y, side_px / out_px), out_px, out_px))
+    elif jpegs := info.jpeg_tiles_of(info.levels.index(level)):
+        with Path(info.path).open("rb", buffering=0) as file:
+            mosaic = Mosaic(info, jpegs, file, general)
+            yield lambda x, y: resized(mosaic.read(square(x, y)), out_px)
+    else:
+        # These readers keep the tiles that they have lately decoded.
+        yield lambda x, y: resized(general(square(x, y)), out_px)
+
+
+def resized(square: Pixels, out_px: int) -> Pixels:
+    """OpenCV's cubic filter aliases when it shrinks; its area filter is quick only for halving."""
+    scale, size = len(square) / out_px, (out_px, out_px)
+    if scale == 1:
+        return square
+    if 1.5 < scale < 2.3 and scale != 2:
+        square = cast(Pixels, cv2.resize(square, (2 * out_px, 2 * out_px)))
+    method = cv2.INTER_CUBIC if scale < 1.1 else cv2.INTER_AREA
+    return cast(Pixels, cv2.resize(square, size, interpolation=method))
 
 
 def read_overview(info: SlideInfo, downsample: float) -> Overview:

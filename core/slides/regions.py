@@ -63,6 +63,10 @@ class Regions:
         stored = best_level(self._stored, level.downsample)
         return self._stand_in(stored, level, box, self._spares(stored))
 
+    def read_stored(self, level: Level, box: Box) -> Pixels:
+        """A box of a stored level, as it is."""
+        return self._block(level, box, self._spares(level))
+
     def _spares(self, level: Level) -> list[Level]:
         """Coarser levels are the cheapest to fill in from."""
         index = self._stored.index(level)
