@@ -22,7 +22,7 @@ def analyse(engine: Engine, slide: Slide, model: Model, *, progress: Progress = 
     files = MapFiles(engine.study, model, slide)
     if finished := files.read_finished():
         return finished
-    from core.pipeline.indexing import index_slide
+    from core.pipeline.indexing import Indexer
     from core.pipeline.painter import Painter
 
     loaded = load(model, engine.device)
@@ -30,13 +30,17 @@ def analyse(engine: Engine, slide: Slide, model: Model, *, progress: Progress = 
     used = patches_in_use(engine, slide, model.recipe, progress=progress, listener=show)
     del show
     layout = used.layout()
-    index_slide(engine, model, slide, layout, used.bag.chunks(), complete=True)
+    indexer = Indexer(engine, model, slide, layout, complete=True)
     # Painted afresh from the file, so that the result cannot depend on how the work was batched.
     painter, start = Painter(*loaded, files, slide), 0
     for chunk in used.bag.chunks():
         progress.update("Drawing the map", start, used.bag.count)
-        painter.paint(layout, np.arange(start, start + len(chunk)), chunk)
+        latents = painter.paint(layout, np.arange(start, start + len(chunk)), chunk)
+        if indexer.wanted:
+            indexer.add(latents())
         start += len(chunk)
+    if indexer.wanted:
+        indexer.write()
     return painter.write(layout, whole=used.bag)
 
 

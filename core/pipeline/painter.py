@@ -2,6 +2,8 @@
 
 import json
 import time
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,13 @@ from core.features.bags import Bag
 from core.features.store import Layout
 from core.heads.classifier import Classifier, Explanation, Patches, take
 from core.heads.running import MIN_SAMPLE, running_margin
-from core.prototypes.prototypes import Prototypes
+from core.prototypes.prototypes import Prototypes, nearest
 from core.results.maps import PENDING, UNREADABLE, MapFiles, SlideMap
 from core.results.regions import excluded
 from core.study.slides import Slide
 
 SHOW_EVERY_S = 0.3
+GATHERED_ROWS = 256
 DOMINANT_SHARE = 0.9
 
 
@@ -27,32 +30,46 @@ class Painter:
         self._prototypes, self._classifier, self._files = prototypes, classifier, files
         self._slide = slide
         self._patches: Patches = {}
+        self._unpainted: list[tuple[np.ndarray, np.ndarray]] = []
         self._next_write = 0.0
 
-    def paint(self, layout: Layout, indices: np.ndarray, features: np.ndarray) -> None:
+    def paint(
+        self, layout: Layout, indices: np.ndarray, features: np.ndarray
+    ) -> Callable[[], torch.Tensor]:
+        """Returns a way to these patches' latents that does not embed them a second time."""
+        embed = cache(lambda: self._prototypes.embed(torch.from_numpy(features)))
         if self._classifier:
             values = self._classifier.patches(features)
         else:
-            labels, distance = map(torch.from_numpy, self._prototypes.assign(features))
-            values = {"prototype": labels.short(), "distance": distance}
+            labels, distance = nearest(embed(), self._prototypes.centres)
+            values = {"prototype": labels.short().cpu(), "distance": distance.cpu()}
         for name, rows in values.items():
             if name not in self._patches:
                 self._patches[name] = rows.new_full((len(layout.xy), *rows.shape[1:]), PENDING)
             self._patches[name][indices] = rows
+        return (lambda: values["latent"]) if "latent" in values else embed
 
     def show(self, layout: Layout, indices: np.ndarray, features: np.ndarray) -> None:
-        self.paint(layout, indices, features)
-        counted = not excluded(self._slide, layout.xy[indices], layout.side_px).all()
-        if counted and (started := time.monotonic()) >= self._next_write:
+        """Small batches are gathered, since the model takes as long for one as for dozens."""
+        self._unpainted.append((indices, features))
+        due = time.monotonic() >= self._next_write
+        due = due and not excluded(self._slide, layout.xy[indices], layout.side_px).all()
+        if due or len(self._unpainted) * len(indices) >= GATHERED_ROWS:
+            self.paint(layout, *map(np.concatenate, zip(*self._unpainted, strict=True)))
+            self._unpainted.clear()
+        if due:
+            started = time.monotonic()
             self.write(layout)
             # A huge map is slow to write, so it is written less often.
             self._next_write = started + max(SHOW_EVERY_S, 20 * (time.monotonic() - started))
 
     def write(self, layout: Layout, *, whole: Bag | None = None) -> SlideMap:
-        """With `whole`, every patch is painted and the map is final."""
+        """With `whole`, the layout is of its rows, which are all painted, and the map is final."""
         complete = whole is not None
-        kept = np.flatnonzero(~layout.rejected & ~excluded(self._slide, layout.xy, layout.side_px))
-        patches, xy = take(self._patches, kept), layout.xy[kept]
+        patches, xy = self._patches, layout.xy
+        if not complete:
+            kept = np.flatnonzero(~layout.rejected & ~excluded(self._slide, xy, layout.side_px))
+            patches, xy = take(patches, kept), xy[kept]
         labels = patches["prototype"].numpy()
         known, pending = np.flatnonzero(labels >= 0), np.flatnonzero(labels < 0)
         # Only the unbroken start of the order is a fair sample: zooming pulled the rest forward.
