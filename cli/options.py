@@ -54,5 +54,13 @@ ClusterAddress = Annotated[
         "or gpus, for a worker on each GPU of this machine.",
     ),
 ]
+Where = Annotated[
+    list[str] | None,
+    Option(
+        "--where",
+        metavar="COLUMN=VALUE",
+        help="Only slides with such a label: site=A2, site=A2,B6 or site!=A2. May be repeated.",
+    ),
+]
 UnusedModels = Annotated[Path | None, Option("--models", hidden=True)]
 """So that a script can give every command the same two folders."""

@@ -20,11 +20,12 @@ def train(
     target: Annotated[str, Option(help="The column of labels to predict.")],
     positive: Annotated[str, Option(help="The class to call positive.")],
     negative: Annotated[
-        str | None, Option(help="The other class, where the column has more than two.")
+        str | None, Option(help="The other class, or several with commas, if there are more.")
     ] = None,
     group_by: Annotated[
         str | None, Option(help="A column, such as site, whose groups no fold splits.")
     ] = None,
+    where: options.Where = None,
     per_slide: Annotated[
         bool,
         Option("--per-slide", help="Labels belong to slides. Folds still keep patients whole."),
@@ -51,7 +52,7 @@ def train(
     from core.results.models import Models
 
     study, models = Study(study_folder), Models(models_folder)
-    question = Question(target, positive, negative, group_by, per_slide)
+    question = Question(target, positive, negative, group_by, per_slide, where or ())
     earlier = models.newest(name)
     keep = None if rediscover else earlier
     # A mistyped column should not wait for torch, or for an encoder's download.
