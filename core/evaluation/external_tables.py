@@ -125,7 +125,7 @@ def caveats(cohort: Cohort, whole: Measured) -> list[str]:
     if whole["unfamiliar"]:
         notes.append(
             f"{units.capitalize()} unlike the training data: {whole['unfamiliar']:,} of "
-            f"{len(cohort.members):,}. The viewer gives them no call; here they count by their score."
+            f"{len(cohort.members):,}. They get no call in the viewer, but count here."
         )
     return notes
 
