@@ -10,12 +10,10 @@ from starlette.responses import Response
 from core.ihc.concordance import StainFile, relate
 from core.ihc.scoring import keep_scoring, parse_scoring, scoring_of
 from core.results.maps import MapFiles
-from core.study.pairs import sections_of
 from core.study.people import Role
-from core.study.slides import Slide
 from viewer.routes.blinding import require_seen
 from viewer.routes.guarded import Guarded, body_of
-from viewer.routes.lookup import context_of, fresh_json, model_of, slide_of
+from viewer.routes.lookup import context_of, fresh_bytes, fresh_json, model_of, pair_of, slide_of
 
 _UNMEASURED = "This section's stain is not measured yet. Open it beside its H&E."
 
@@ -25,17 +23,10 @@ class _Scoring(BaseModel):
     threshold: float
 
 
-def _section(request: Request) -> Slide:
-    for section in sections_of(context_of(request).study, slide_of(request)):
-        if section.id == request.path_params["section"]:
-            return section
-    raise HTTPException(404, "This slide has no such section. Choose one of its patient's.")
-
-
 def _file(request: Request) -> StainFile:
     slide, model = slide_of(request), model_of(request)
     require_seen(request, model, slide)
-    return StainFile(context_of(request).study, model, slide, _section(request))
+    return StainFile(context_of(request).study, model, *pair_of(request))
 
 
 def watch(request: Request) -> Response:
@@ -44,15 +35,14 @@ def watch(request: Request) -> Response:
     if file.alignment is None:
         raise HTTPException(409, "This section is not aligned yet. Open it beside its H&E.")
     job = None if file.read() else study.jobs.watch(file.request, None).to_json()
-    return fresh_json({"job": job, "scoring": asdict(scoring_of(study, _section(request)))})
+    return fresh_json({"job": job, "scoring": asdict(scoring_of(study, pair_of(request)[1]))})
 
 
 def stain(request: Request) -> Response:
     file = _file(request)
     if not file.read():
         raise HTTPException(404, _UNMEASURED)
-    fresh = {"cache-control": "no-store"}
-    return Response(file.path.read_bytes(), headers=fresh, media_type="application/octet-stream")
+    return fresh_bytes(file.path.read_bytes())
 
 
 def figures(request: Request) -> Response:
@@ -60,14 +50,14 @@ def figures(request: Request) -> Response:
     slide_map = MapFiles(study, model_of(request), slide_of(request)).read_finished()
     if not (measured and slide_map):
         raise HTTPException(404, _UNMEASURED)
-    asked = asdict(scoring_of(study, _section(request))) | dict(request.query_params)
+    asked = asdict(scoring_of(study, pair_of(request)[1])) | dict(request.query_params)
     scoring = parse_scoring(asked["chromogen"], asked["threshold"])
     return fresh_json(asdict(relate(slide_map, measured, scoring)))
 
 
 def keep(request: Request) -> Response:
     scoring = parse_scoring(**body_of(request, _Scoring).model_dump())
-    keep_scoring(context_of(request).study, _section(request), scoring)
+    keep_scoring(context_of(request).study, pair_of(request)[1], scoring)
     return fresh_json(asdict(scoring))
 
 

@@ -10,10 +10,12 @@ from starlette.responses import JSONResponse, Response
 
 from core.geometry import Box
 from core.results.models import Model
+from core.study.pairs import sections_of
 from core.study.slides import Slide
 from viewer.context import Context
 
 MAX_COORDINATE = 2**30
+_FRESH = {"cache-control": "no-store"}
 
 
 def context_of(request: Request) -> Context:
@@ -25,6 +27,17 @@ def slide_of(request: Request) -> Slide:
     if slide is None:
         raise HTTPException(404, "This study has no such slide. Choose one from the worklist.")
     return slide
+
+
+def pair_of(request: Request) -> tuple[Slide, Slide]:
+    """The H&E, and the section that the address names."""
+    he, wanted = slide_of(request), request.path_params["section"]
+    for section in sections_of(context_of(request).study, he):
+        if section.id == wanted:
+            return he, section
+    raise HTTPException(
+        404, "That is not another stain of this patient. Check the slides' details."
+    )
 
 
 def model_of(request: Request) -> Model:
@@ -42,12 +55,16 @@ def box_of(text: str) -> Box:
 
 
 def fresh_json(content: Any) -> Response:
-    return JSONResponse(content, headers={"cache-control": "no-store"})
+    return JSONResponse(content, headers=_FRESH)
+
+
+def fresh_bytes(content: bytes, media_type: str = "application/octet-stream") -> Response:
+    return Response(content, headers=_FRESH, media_type=media_type)
 
 
 def download(content: bytes, name: str, media_type: str) -> Response:
     """A file to save under `name`, which may be anybody's text."""
     name = re.sub(r'[\x00-\x1f\x7f"*/:<>?\\|]', "_", name)[-150:].lstrip(". ")
     disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
-    headers = {"content-disposition": disposition, "cache-control": "no-store"}
+    headers = {"content-disposition": disposition, **_FRESH}
     return Response(content, headers=headers, media_type=media_type)

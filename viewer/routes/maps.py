@@ -18,9 +18,7 @@ from core.results.tissue import TissueMask, tissue_mask
 from core.study.people import Role
 from viewer.routes.blinding import is_hidden, require_seen
 from viewer.routes.guarded import Guarded
-from viewer.routes.lookup import box_of, context_of, fresh_json, model_of, slide_of
-
-_FRESH = {"cache-control": "no-store"}
+from viewer.routes.lookup import box_of, context_of, fresh_bytes, fresh_json, model_of, slide_of
 
 
 def _mask(request: Request) -> TissueMask:
@@ -36,7 +34,7 @@ def tissue(request: Request) -> Response:
 
 
 def tissue_image(request: Request) -> Response:
-    return Response(_mask(request).path.read_bytes(), headers=_FRESH, media_type="image/png")
+    return fresh_bytes(_mask(request).path.read_bytes(), "image/png")
 
 
 def watch(request: Request) -> Response:
@@ -81,7 +79,7 @@ def slide_map(request: Request) -> Response:
     content = MapFiles(context_of(request).study, model_of(request), slide_of(request)).read_bytes()
     if content is None:
         raise HTTPException(404, "This slide has no map from that model yet. Open it to make one.")
-    return Response(content, headers=_FRESH, media_type="application/octet-stream")
+    return fresh_bytes(content)
 
 
 ROUTES = [

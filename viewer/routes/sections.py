@@ -1,5 +1,7 @@
 """An H&E's matched sections: pairing them, their alignment, and their pixels on the H&E."""
 
+import re
+from functools import lru_cache
 from typing import Annotated
 
 import numpy as np
@@ -9,15 +11,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from core.geometry import Raster
-from core.ihc.transform import read_registration, registration_bytes, registration_version
+from core.ihc.transform import Verdict, read_registration, registration_bytes, registration_version
 from core.slides.pyramid import tile_box
 from core.study import jobs
 from core.study.pairs import pair, sections_of, suggested_sections
 from core.study.people import Role
 from core.study.slides import Slide
+from core.study.study import Study
 from viewer.routes.blinding import is_hidden
 from viewer.routes.guarded import Guarded, body_of, person_of
-from viewer.routes.lookup import context_of, fresh_json, model_of, slide_of
+from viewer.routes.lookup import context_of, fresh_bytes, fresh_json, model_of, pair_of, slide_of
 
 MAX_POINTS = 200
 _NOT_ALIGNED = "These sections are not aligned yet. Choose the section in the viewer."
@@ -29,14 +32,18 @@ class _Points(BaseModel):
     )
 
 
-def _pair_of(request: Request) -> tuple[Slide, Slide]:
-    he, wanted = slide_of(request), request.path_params["section"]
-    for section in sections_of(context_of(request).study, he):
-        if section.id == wanted:
-            return he, section
-    raise HTTPException(
-        404, "That is not another stain of this patient. Check the slides' details."
-    )
+@lru_cache(maxsize=256)
+def _verdict(study: Study, he: Slide, section: Slide, version: str) -> Verdict | None:
+    """The page polls for this, and it changes only with the version."""
+    registration = read_registration(study, he, section)
+    return registration.verdict if registration else None
+
+
+def _suggested(study: Study, he: Slide) -> list[tuple[Slide, str]]:
+    # Only slides whose names have the same numbers can match, and those are few.
+    pattern = "*".join(["", *re.findall("[0-9]+", he.name), ""])
+    rows = study.database.run("SELECT id FROM slides WHERE name GLOB ? ORDER BY name", pattern)
+    return suggested_sections(he, [one for row in rows if (one := study.slides.get(row["id"]))])
 
 
 def sections(request: Request) -> Response:
@@ -45,25 +52,25 @@ def sections(request: Request) -> Response:
         return fresh_json({"sections": [], "suggested": []})
     found = []
     for section in sections_of(study, he):
-        registration = read_registration(study, he, section)
+        version = registration_version(study, he, section)
         found.append(
             {
                 "id": section.id,
                 "name": section.name,
                 "stain": section.stain,
-                "alignment": registration_version(study, he, section),
-                "verdict": registration and registration.verdict,
+                "alignment": version,
+                "verdict": version and _verdict(study, he, section, version),
             }
         )
     may_pair = person_of(request).role >= Role.editor
-    suggested = suggested_sections(he, study.slides.all()) if may_pair else []
+    suggested = _suggested(study, he) if may_pair else []
     offers = [{"id": one.id, "name": one.name, "stain": stain} for one, stain in suggested]
     return fresh_json({"sections": found, "suggested": offers})
 
 
 def accept(request: Request) -> Response:
     study, he = context_of(request).study, slide_of(request)
-    for section, stain in suggested_sections(he, study.slides.all()):
+    for section, stain in _suggested(study, he):
         if section.id == request.path_params["section"]:
             pair(study, he, section, stain)
             return fresh_json({})
@@ -71,7 +78,7 @@ def accept(request: Request) -> Response:
 
 
 def watch(request: Request) -> Response:
-    study, (he, section) = context_of(request).study, _pair_of(request)
+    study, (he, section) = context_of(request).study, pair_of(request)
     if registration_version(study, he, section):
         return fresh_json({"job": None})
     wanted = jobs.Request("register", {"section": section.id, "keys": [he.key, section.key]}, he.id)
@@ -80,18 +87,16 @@ def watch(request: Request) -> Response:
 
 def alignment(request: Request) -> Response:
     try:
-        content = registration_bytes(context_of(request).study, *_pair_of(request))
+        content = registration_bytes(context_of(request).study, *pair_of(request))
     except FileNotFoundError:
         raise HTTPException(404, _NOT_ALIGNED) from None
-    return Response(
-        content, headers={"cache-control": "no-store"}, media_type="application/octet-stream"
-    )
+    return fresh_bytes(content)
 
 
 def points(request: Request) -> Response:
     from core.ihc.manual import align_by_points, forget_alignment
 
-    study, (he, section) = context_of(request).study, _pair_of(request)
+    study, (he, section) = context_of(request).study, pair_of(request)
     if request.method == "DELETE":
         forget_alignment(study, he, section)
     else:
@@ -102,7 +107,7 @@ def points(request: Request) -> Response:
 def warped_tile(request: Request) -> Response:
     from core.ihc.warping import warped_picture
 
-    context, (he, section), given = context_of(request), _pair_of(request), request.path_params
+    context, (he, section), given = context_of(request), pair_of(request), request.path_params
     if not (registration := read_registration(context.study, he, section)):
         raise HTTPException(404, _NOT_ALIGNED)
     try:
