@@ -18,6 +18,7 @@ LOOKING = {
     "/api/slides/{slide}/concordance/{section}/watch",
     "/api/slides/{slide}/watch",
     "/api/slides/{slide}/patient",
+    "/api/slides/{slide}/fine/view",
     "/api/jobs/{job:int}/leave",
     "/api/sign-out",
     "callback evaluation-request.data",

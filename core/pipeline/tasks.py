@@ -43,6 +43,12 @@ def _concordance(engine: Engine, request: Request, progress: Progress) -> None:
     concordance_task(engine, request, progress)
 
 
+def _fine(engine: Engine, request: Request, progress: Progress) -> None:
+    from core.pipeline.fine import fine_task
+
+    fine_task(engine, request, progress)
+
+
 def _import(engine: Engine, request: Request, progress: Progress) -> None:
     given = request.arguments
     done = import_features(
@@ -105,6 +111,7 @@ TASKS: dict[str, Callable[[Engine, Request, Progress], None]] = {
     "discover": _discover,
     "download": _download,
     "evaluate": _evaluate,
+    "fine": _fine,
     "import": _import,
     "pool": _pool,
     "register": _register,
