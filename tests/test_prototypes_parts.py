@@ -54,6 +54,7 @@ def test_the_mixture_takes_the_same_steps_as_scikit_learn(steps, dtype, width, c
     assert ours.weights().numpy() == pytest.approx(reference.weights_, abs=error)
     assert ours.means.numpy() == pytest.approx(reference.means_, abs=error)
     assert ours.variances.numpy() == pytest.approx(reference.covariances_, abs=error)
+    assert (ours.counts == 0).any() == (width > 100)
     memberships = ours.memberships(moments(rows)).T.numpy()
     assert memberships == pytest.approx(reference.predict_proba(points), abs=error)
 

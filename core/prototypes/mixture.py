@@ -16,8 +16,10 @@ MIN_ROWS = 0.1
 MIN_LOG_MEMBERSHIP = -40.0
 NEGLIGIBLE = 1e-8
 """A membership below the rounding error of its row's largest."""
-MIN_SPARSE_COLUMNS = 256
-MAX_SPARSE_SHARE = 0.1
+WIDE = 128
+"""In this many dimensions a row has only one or two components, and an empty one stays empty."""
+MAX_SPARSE_SHARE = 0.2
+EVERY = slice(None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +75,8 @@ class Mixture:
         weights = taken / (taken + left) * torch.cat([rest.new_ones(1), rest[:-1].cumprod(0)])
         return weights / weights.sum()
 
-    def memberships(self, moments: Tensor) -> Tensor:
-        """The E step: (n, 1 + 2d) -> (K, n)."""
+    def memberships(self, moments: Tensor, among: Tensor | slice = EVERY) -> Tensor:
+        """The E step: (n, 1 + 2d) -> (K, n), or a row for each of the components `among`."""
         taken, left = self._sticks()
         whole = (taken + left).digamma()
         log_rest = left.digamma() - whole
@@ -88,19 +90,21 @@ class Mixture:
         offsets = log_weights + (offsets - width / (self.counts + 1)) / 2
 
         factors = torch.cat([offsets[:, None], precisions * self.means, -precisions / 2], dim=1)
-        scores = factors @ moments.T
+        scores = factors[among] @ moments.T
         scores = scores.sub_(scores.amax(0)).clamp_min_(MIN_LOG_MEMBERSHIP).exp_()
         return scores.div_(scores.sum(0))
 
 
 def moments(latents: Tensor) -> Tensor:
     """(n, d) -> [1, z, z²], over which each half of a step is one matrix product."""
-    return torch.cat([torch.ones_like(latents[:, :1]), latents, latents.square()], dim=1)
+    rows = torch.cat([torch.ones_like(latents[:, :1]), latents, latents], dim=1)
+    rows[:, 1 + latents.shape[1] :].square_()
+    return rows
 
 
 def weighted_totals(memberships: Tensor, rows: Tensor) -> Tensor:
-    """(K, n) @ (n, columns). In many dimensions, a row belongs to only one or two components."""
-    if rows.shape[1] >= MIN_SPARSE_COLUMNS:
+    """(K, n) @ (n, 1 + 2d)"""
+    if rows.shape[1] > 2 * WIDE:
         components, members = (memberships > NEGLIGIBLE).nonzero().unbind(1)
         if len(members) < MAX_SPARSE_SHARE * memberships.numel():
             sizes = components.bincount(minlength=len(memberships))
@@ -120,10 +124,11 @@ def fit_mixture(
             counts, order = totals[:, 0].sort(descending=True, stable=True)
             totals = totals[order[counts > MIN_ROWS]]
         mixture = Mixture.from_totals(fitting.row_weight * totals, prior)
+        among = (totals[:, 0] > NEGLIGIBLE).nonzero()[:, 0] if latents.shape[1] >= WIDE else EVERY
         before, totals = totals, torch.zeros_like(totals)
         for chunk in rows.split(CHUNK_ROWS):
             tick()
-            totals += weighted_totals(mixture.memberships(chunk), chunk)
+            totals[among] += weighted_totals(mixture.memberships(chunk, among), chunk)
         if (totals - before)[:, 0].abs().sum() < fitting.tolerance * len(rows):
             break
     return Mixture.from_totals(fitting.row_weight * totals, prior)
