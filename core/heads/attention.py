@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from core.evaluation.splits import Split
 from core.features.bags import Bag, equal_samples
 from core.heads.focus import Focus, find_focus
-from core.heads.loop import Schedule, Task, centre_and_scale, train_members
+from core.heads.loop import Network, Schedule, Task, centre_and_scale, train_members
 from core.heads.settings import Loss, TrainingSettings
 
 STAGE = "Training the attention head"
@@ -42,7 +42,7 @@ def softmax_within(scores: Tensor, owner: Tensor, bags: int) -> Tensor:
     return raised / raised.new_zeros(bags).index_add(0, owner, raised)[owner]
 
 
-class AttentionNetwork(nn.Module):
+class AttentionNetwork(Network):
     def __init__(self, features: int, width: int) -> None:
         super().__init__()
         self.embed = nn.Linear(features, width)

@@ -26,6 +26,21 @@ SUMMARY_ROWS = 2048
 """Of each bag, for its mean and its summary. Rows are in even order, so more would add little."""
 
 
+def inner_task(
+    positive: np.ndarray,
+    groupings: Sequence[np.ndarray],
+    seed: int,
+    device: str,
+    progress: Progress,
+) -> Task:
+    """Validates on the first of `groupings` that leaves enough of each class to train on."""
+    options = (stratified_folds(positive, groups, INNER_FOLDS, seed) for groups in groupings)
+    splits = next((splits for splits in options if can_train(positive, splits)), None)
+    if splits is None:
+        raise CohortError("Too few patients of one class are left to train on. Add more of them.")
+    return Task(positive, splits, seed, device, progress)
+
+
 def fit_classifier(
     bags: Sequence[Bag],
     positive: np.ndarray,
@@ -35,14 +50,7 @@ def fit_classifier(
     *,
     progress: Progress = QUIET,
 ) -> Classifier:
-    """Validates on the first of `groupings` that leaves enough of each class to train on."""
-    options = (
-        stratified_folds(positive, groups, INNER_FOLDS, settings.seed) for groups in groupings
-    )
-    splits = next((splits for splits in options if can_train(positive, splits)), None)
-    if splits is None:
-        raise CohortError("Too few patients of one class are left to train on. Add more of them.")
-    task = Task(positive, splits, settings.seed, prototypes.centres.device.type, progress)
+    task = inner_task(positive, groupings, settings.seed, prototypes.centres.device.type, progress)
     samples = equal_samples(bags, SAMPLE_ROWS)
     means, summaries = [], []
     for place, bag in enumerate(bags):

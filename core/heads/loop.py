@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -43,6 +44,18 @@ class Task:
 
 Inputs = Callable[[np.ndarray, np.random.Generator | None], tuple[Tensor, ...]]
 """A network's arguments for some bags: drawn at random for training, and fixed with None."""
+Passes = Callable[[np.ndarray], list[np.ndarray]]
+"""Cuts some bags, in order, into parts that fit in memory. A step sums its parts' gradients."""
+Criterion = Callable[[Tensor], Tensor]
+"""Logits (..., bags) -> their losses."""
+
+
+class Network(nn.Module):
+    """Its `forward` gives each bag's logit."""
+
+    def losses(self, inputs: tuple[Tensor, ...], positive: Tensor, criterion: Criterion) -> Tensor:
+        """What training lowers, for each bag."""
+        return criterion(self(*inputs))
 
 
 def centre_and_scale(rows: Tensor, *, raw: bool = False) -> tuple[Tensor, Tensor]:
@@ -54,13 +67,14 @@ def centre_and_scale(rows: Tensor, *, raw: bool = False) -> tuple[Tensor, Tensor
 
 
 def train_members(
-    build: Callable[[Split], nn.Module],
+    build: Callable[[Split], Network],
     inputs: Inputs,
     task: Task,
     schedule: Schedule,
     *,
     stage: str,
-) -> tuple[list[nn.Module], np.ndarray]:
+    passes: Passes | None = None,
+) -> tuple[list[Network], np.ndarray]:
     """A network for each split, and each bag's logit from the one that left it out (or NaN)."""
     members, held_out = [], np.full(len(task.positive), np.nan)
     # A network that stops early is the papers' single one, with a quarter kept for validation.
@@ -74,27 +88,31 @@ def train_members(
         with torch.random.fork_rng(devices=[0] if task.device == "cuda" else []):
             torch.manual_seed(int(random.integers(2**62)))
             network = build(split).to(task.device)
-            _train(network, inputs, task, split, schedule, random, report)
+            _train(network, inputs, task, split, schedule, passes, random, report)
         members.append(network)
-        held_out[split.test] = _logits(network, inputs, split.test, report, 1).cpu().numpy()
+        logits = bag_logits(network, inputs, split.test, passes, partial(report, 1))
+        held_out[split.test] = logits.cpu().numpy()
     return members, held_out
 
 
 @torch.enable_grad()
 def _train(
-    network: nn.Module,
+    network: Network,
     inputs: Inputs,
     task: Task,
     split: Split,
     schedule: Schedule,
+    passes: Passes | None,
     random: np.random.Generator,
     report: Callable[[float], None],
 ) -> None:
     positive = torch.from_numpy(task.positive).to(task.device)
     prevalence = float(task.positive[split.train].mean())
 
-    def loss(logits: Tensor, bags: np.ndarray) -> Tensor:
-        return bag_losses(logits, positive[bags], kind=schedule.loss, prevalence=prevalence).mean()
+    def criterion(bags: np.ndarray) -> Criterion:
+        return partial(
+            bag_losses, positive=positive[bags], kind=schedule.loss, prevalence=prevalence
+        )
 
     # Batch normalisation needs two bags.
     batches = min(max(len(split.train) // schedule.batch, MIN_BATCHES), len(split.train) // 2)
@@ -103,18 +121,20 @@ def _train(
     best_loss, best_epoch, best_state = math.inf, 0, None
     for epoch in range(epochs):
         network.train()
+        tick = partial(report, epoch / epochs)
         for bags in np.array_split(random.permutation(split.train), batches):
-            report(epoch / epochs)
             optimiser.zero_grad()
-            loss(network(*inputs(bags, random)), bags).backward()
+            for some in passes(bags) if passes else [bags]:
+                tick()
+                losses = network.losses(inputs(some, random), positive[some], criterion(some))
+                (losses.sum() / len(bags)).backward()
             optimiser.step()
             if cycle:
                 cycle.step()
         if schedule.patience is None:
             continue
-        checked = float(
-            loss(_logits(network, inputs, split.test, report, epoch / epochs), split.test)
-        )
+        logits = bag_logits(network, inputs, split.test, passes, tick)
+        checked = float(criterion(split.test)(logits).mean())
         if checked < best_loss:
             best_loss, best_epoch, best_state = checked, epoch, copy.deepcopy(network.state_dict())
         elif epoch - best_epoch >= schedule.patience:
@@ -130,7 +150,8 @@ def _optimiser(
     others = [value for name, value in network.named_parameters() if not _decays(name, value)]
     groups: list[dict] = [{"params": decayed}, {"params": others, "weight_decay": 0.0}]
     if not schedule.one_cycle:
-        return torch.optim.Adam(groups, schedule.rate, weight_decay=schedule.weight_decay), None
+        decay = schedule.weight_decay
+        return torch.optim.Adam(groups, schedule.rate, weight_decay=decay, fused=True), None
     optimiser = torch.optim.AdamW(
         groups, schedule.rate, (0.95, 0.99), 1e-5, schedule.weight_decay, fused=True
     )
@@ -144,16 +165,16 @@ def _decays(name: str, value: Tensor) -> bool:
 
 
 @torch.no_grad()
-def _logits(
-    network: nn.Module,
+def bag_logits(
+    network: Network,
     inputs: Inputs,
     bags: np.ndarray,
-    report: Callable[[float], None],
-    part: float,
+    passes: Passes | None,
+    tick: Callable[[], None],
 ) -> Tensor:
     network.eval()
     logits = []
-    for some in np.array_split(bags, math.ceil(len(bags) / 8)):
-        report(part)
+    for some in passes(bags) if passes else np.array_split(bags, math.ceil(len(bags) / 8)):
+        tick()
         logits.append(network(*inputs(some, None)))
     return torch.cat(logits)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from core.heads.loop import Schedule, Task, train_members
+from core.heads.loop import Network, Schedule, Task, train_members
 from core.heads.settings import Loss, TrainingSettings
 from core.prototypes.summary import SummaryAccumulator
 
@@ -49,7 +49,7 @@ def _terms(inputs: Tensor, embed: Tensor, bias: Tensor, classify: Tensor, dropou
     return (nn.functional.dropout(hidden, dropout) * classify).sum(2)
 
 
-class PrototypeNetwork(nn.Module):
+class PrototypeNetwork(Network):
     def __init__(self, prototypes: int, inputs: int, design: Design) -> None:
         super().__init__()
         self.design = design

@@ -78,10 +78,10 @@ def train(
     # Before hours of encoding.
     plan_folds(cohort, settings.folds, settings.seed)
     screen = _screen(engine, earlier) if earlier and earlier.recipe == recipe else None
-    cohort, bags = _with_features(engine, cohort, recipe, screen, failures, progress)
+    cohort, bags = with_features(engine, cohort, recipe, screen, failures, progress)
     folds = plan_folds(cohort, settings.folds, settings.seed)
     seen = [seen_digests(study, member.slides, recipe) for member in cohort.members]
-    learner = _Learner(cohort, bags, settings, engine.device, kept=keep is not None)
+    learner = Learner(cohort, bags, settings, engine.device, kept=keep is not None)
     everyone, all_seen = np.arange(len(bags)), sorted({one for some in seen for one in some})
     if keep:
         prototypes = load(keep, engine.device)[0]
@@ -106,7 +106,7 @@ def train(
     overlap = sum(not found_on.isdisjoint(some) for some in seen)
     card["synthetic"] = bool(study.setting("synthetic"))
     card["training"] = {
-        **_cohort_json(cohort, overlap),
+        **cohort_json(cohort, overlap),
         "screened": screen is not None,
         "artefacts_left_out": screen.artefacts.tolist() if screen else [],
         "settings": asdict(settings),
@@ -127,7 +127,7 @@ def train(
 
 
 @dataclass(frozen=True, slots=True)
-class _Learner:
+class Learner:
     cohort: Cohort
     bags: Sequence[Bag]
     settings: TrainingSettings
@@ -155,12 +155,14 @@ class _Learner:
             features, self.discovery, device=self.device, progress=progress
         ).prototypes
 
-    def fit(self, members: np.ndarray, prototypes: Prototypes, progress: Progress) -> Classifier:
+    def training_set(self, members: np.ndarray) -> tuple[list[Bag], np.ndarray, list[np.ndarray]]:
+        """Bags, labels, and the groupings by which to validate."""
         cohort, bags = self.cohort, [self.bags[index] for index in members]
-        groupings = (cohort.groups[members], cohort.patients[members])
-        return fit_classifier(
-            bags, cohort.positive[members], groupings, prototypes, self.settings, progress=progress
-        )
+        return bags, cohort.positive[members], [cohort.groups[members], cohort.patients[members]]
+
+    def fit(self, members: np.ndarray, prototypes: Prototypes, progress: Progress) -> Classifier:
+        training_set = self.training_set(members)
+        return fit_classifier(*training_set, prototypes, self.settings, progress=progress)
 
 
 def _screen(engine: Engine, earlier: Model) -> Screen | None:
@@ -174,7 +176,7 @@ def _screen(engine: Engine, earlier: Model) -> Screen | None:
     return Screen(prototypes, marked, inherited or None) if len(marked) else inherited or None
 
 
-def _with_features(
+def with_features(
     engine: Engine,
     cohort: Cohort,
     recipe: Recipe,
@@ -205,7 +207,7 @@ def _with_features(
     return replace(cohort, members=members, notes=[*cohort.notes, *lost]), held_if_small(bags)
 
 
-def _cohort_json(cohort: Cohort, overlap: int) -> dict[str, Any]:
+def cohort_json(cohort: Cohort, overlap: int) -> dict[str, Any]:
     counts = {"positive": int(cohort.positive.sum()), "negative": int((~cohort.positive).sum())}
     notes = list(cohort.notes)
     if min(counts.values()) < FEW_PER_CLASS:

@@ -1,0 +1,95 @@
+"""The command that compares methods."""
+
+from typing import Annotated
+
+from typer import BadParameter, Option
+
+from cli import options, recipes
+from cli.batch import working
+from cli.findings import Outputs, present
+from cli.output import finish
+from core.errors import MorphoscopeError
+from core.evaluation.methods import NAMES, Experiment, Plan
+from core.heads.settings import Preset
+from core.study.study import Study
+
+
+def compare(
+    target: Annotated[str, Option(help="The column of labels to predict.")],
+    positive: Annotated[str, Option(help="The class to call positive.")],
+    negative: Annotated[
+        str | None, Option(help="The other class, or several with commas, if there are more.")
+    ] = None,
+    heads: Annotated[
+        str,
+        Option(
+            help=f"Any of {', '.join(NAMES)} and kmeans-K, with commas between. The others are "
+            "tested against the first. Default: the experiment's, else the default model, the "
+            "three heads and the four baselines.",
+        ),
+    ] = "",
+    experiment: Annotated[
+        Experiment | None, Option(help="One of the papers' comparisons or ablations.")
+    ] = None,
+    preset: Annotated[Preset, Option(help="paper uses the published settings.")] = Preset.default,
+    latents: Annotated[
+        bool, Option("--latents", help="Give the baselines the VAE's latents, not the features.")
+    ] = False,
+    group_by: Annotated[
+        str | None, Option(help="A column, such as site, whose groups no fold splits.")
+    ] = None,
+    per_slide: Annotated[
+        bool,
+        Option("--per-slide", help="Labels belong to slides. Folds still keep patients whole."),
+    ] = False,
+    where: options.Where = None,
+    folds: Annotated[int, Option(min=2, max=20)] = 5,
+    seed: options.Seed = 0,
+    encoders: Annotated[
+        list[str] | None,
+        Option("--encoder", help="Repeat it to compare several. Default: the study's."),
+    ] = None,
+    patch_um: options.PatchMicrons = None,
+    keep_pen: options.KeepPen = False,
+    skip_holes: options.SkipHoles = False,
+    tiling: recipes.TilingName = None,
+    reject_blank: recipes.RejectBlank = None,
+    macenko: recipes.Macenko = None,
+    outputs: Outputs = None,
+    study_folder: options.StudyFolder = options.STUDY,
+    models_folder: options.ModelsFolder = options.MODELS,
+    as_json: options.AsJson = False,
+) -> None:
+    """Cross-validate heads, baselines or ablations on identical folds. A stopped run resumes."""
+    from core.evaluation.cohort import Question, gather
+
+    names = [name for name in heads.split(",") if name.strip()]
+    plan = Plan(names, experiment, preset, latents, seed, folds)
+    try:
+        plan.methods()
+    except MorphoscopeError as error:
+        raise BadParameter(str(error), param_hint="--heads") from None
+    study = Study(study_folder)
+    question = Question(target, positive, negative, group_by, per_slide, where or ())
+    # A mistyped column should not wait for torch, or for an encoder's download.
+    gather(study, question)
+    from core.pipeline import compare as step
+
+    with working(study, models_folder) as (engine, progress):
+        chosen = [
+            recipes.chosen_recipe(
+                engine,
+                encoder,
+                patch_um=patch_um,
+                keep_pen=keep_pen,
+                skip_holes=skip_holes,
+                tiling=tiling,
+                reject_blank=reject_blank,
+                macenko=macenko,
+                progress=progress,
+            )
+            for encoder in encoders or [None]  # type: ignore[list-item]
+        ]
+        done = step.compare(engine, question, chosen, plan, progress=progress)
+    present(study, done.findings, outputs, as_json)
+    finish(done.failures)

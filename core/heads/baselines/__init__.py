@@ -1,0 +1,1 @@
+"""Published multiple-instance networks that `compare` sets beside the heads."""
