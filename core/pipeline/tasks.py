@@ -82,6 +82,12 @@ def _evaluate(engine: Engine, request: Request, progress: Progress) -> None:
     evaluation_task(engine, request, progress)
 
 
+def _compare(engine: Engine, request: Request, progress: Progress) -> None:
+    from core.pipeline.compare import compare_task
+
+    compare_task(engine, request, progress)
+
+
 def _discover(engine: Engine, request: Request, progress: Progress) -> None:
     given = request.arguments
     recipe = engine.recipe(given["encoder"], progress=progress)
@@ -106,6 +112,7 @@ def _demo(engine: Engine, request: Request, progress: Progress) -> None:
 
 TASKS: dict[str, Callable[[Engine, Request, Progress], None]] = {
     "analyse": _analyse,
+    "compare": _compare,
     "concordance": _concordance,
     "demo": _demo,
     "discover": _discover,
