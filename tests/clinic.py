@@ -17,13 +17,16 @@ from starlette.routing import Route
 from starlette.testclient import TestClient
 
 from core.evaluation.cohort import Question
+from core.evaluation.external import Evaluation
 from core.heads.settings import TrainingSettings
 from core.ihc.concordance import StainFile
 from core.ihc.manual import align_by_points
 from core.labels.join import join_table
 from core.pipeline.engine import Engine
+from core.pipeline.evaluate import evaluate
 from core.pipeline.train import train
 from core.pipeline.worker import Worker
+from core.results.findings import stored_findings
 from core.results.maps import prepare_worklist
 from core.results.models import Models
 from core.results.naming import describe
@@ -82,6 +85,7 @@ def build(root, encoder):
         settings = TrainingSettings("linear", folds=3, prototypes=3)
         how = (Question("Marker", "Pos"), engine.recipe(encoder), settings)
         model = train(engine, models, "marker", *how).model
+        evaluate(engine, model, Evaluation(held_out=True))
         write_slide(stained := scans / f"{NAME}-0-ER.svs", planted.bands(2, 3), 99)
         he, section = study.slides.all()[0], add_paths(study, engine.decoders, [stained]).slides[0]
         study.slides.describe([section.id], patient=he.patient, stain="ER")
@@ -184,6 +188,7 @@ def _own_routes(clinic):
         "annotation": [ANNOTATION],
         "set": [model.prototype_set],
         "view": [1],
+        "findings": list(stored_findings(clinic.study)),
         "rest": ["nothing", *(f"slides/{slides[0].id}/{kind}.jpg" for kind in ("label", "macro"))],
         "path": ["bridge.js"],
         **{name: [0] for name in ("level", "column", "row", "index", "place")},

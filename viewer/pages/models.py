@@ -1,14 +1,11 @@
-"""The Models page. `assets/app/models` fills its left side; a callback draws the evaluation."""
-
-from collections import defaultdict
-from typing import Any
-from urllib.parse import urlencode
+"""The Models page. `assets/app/models` fills its left side; a callback draws the chosen result."""
 
 from dash import Dash, Input, Output, dcc, html
 
 from core.errors import MorphoscopeError
 from core.results import figures
-from core.results.findings_files import PLOT_CONFIG
+from core.results.findings import Case, Plot
+from core.results.findings_files import PLOT_CONFIG as PLOT_CONFIG
 from core.results.models import Model
 from core.results.naming import named_prototypes
 from core.results.patients import held_out_scores
@@ -16,16 +13,18 @@ from core.results.wording import training_facts
 from core.study.reviews import is_blind
 from core.study.study import Study
 from viewer.context import Context
+from viewer.pages.cards import BLIND, card, error_lists, fact_list, plot_card
 from viewer.pages.dialog import asking
-
-MAX_ERRORS = 200
+from viewer.pages.findings import findings_view
 
 
 def layout() -> list[object]:
     return [
         html.Aside(id="model-inputs", className="side"),
         html.Div(
-            [html.Div(id="model-jobs"), html.Div(id="evaluation")], id="model-main", tabIndex=0
+            [html.Div(id=part) for part in ("model-jobs", "findings-bar", "evaluation")],
+            id="model-main",
+            tabIndex=0,
         ),
         dcc.Store(id="evaluation-request"),
     ]
@@ -39,6 +38,8 @@ def register(dash: Dash, context: Context) -> None:
     )
     def show(request: dict) -> object:
         try:
+            if request.get("findings"):
+                return findings_view(context.study, request["findings"])
             model = context.models.find(request["model"]) if request.get("model") else None
         except MorphoscopeError as error:
             return html.P(str(error), className="error")
@@ -54,33 +55,20 @@ def _untrained(model: Model | None) -> html.Div:
     return html.Div([html.H1(title), html.P(text)], className="empty")
 
 
-def _card(title: str, *content: Any) -> html.Section:
-    return html.Section([html.H2(title), *content], className="card")
-
-
-def _plot(title: str, figure: figures.Figure, height: int = 280) -> html.Section:
-    return _card(title, dcc.Graph(figure=figure, config=PLOT_CONFIG, style={"height": height}))  # type: ignore[arg-type]
-
-
 def _evaluation(study: Study, model: Model) -> list[object]:
     training = model.card["training"]
     names = [named.name for named in named_prototypes(study, model)]
-    facts = [
-        part
-        for name, text in training_facts(model).items()
-        for part in (html.Dt(name), html.Dd(text))
-    ]
     notes = ["Trained on synthetic slides: it means nothing for real tissue."] * model.card[
         "synthetic"
     ]
     height = max(280, 90 + 26 * len(names))
     cards = [
-        _card("Cross-validation", html.Dl(facts)),
-        _plot("ROC", figures.roc_figure(training), 330),
-        _card("Held-out calls", _confusion(training), *_errors(study, model)),
-        _plot("Scores by class", figures.density_figure(training)),
-        _plot("Prototype mix by class", figures.mix_figure(training, names), height),
-        _plot("Effect sizes", figures.effect_figure(training, names), height),
+        card("Cross-validation", fact_list(training_facts(model))),
+        plot_card(Plot("ROC", figures.roc_figure(training), 330)),
+        card("Held-out calls", _confusion(training), _errors(study, model)),
+        plot_card(Plot("Scores by class", figures.density_figure(training), 280)),
+        plot_card(Plot("Prototype mix by class", figures.mix_figure(training, names), height)),
+        plot_card(Plot("Effect sizes", figures.effect_figure(training, names), height)),
     ]
     return [
         html.H1([model.name, html.Span(f" revision {model.revision}", className="quiet")]),
@@ -104,33 +92,22 @@ def _confusion(training: dict) -> html.Table:
     return html.Table(html.Tbody([head, *rows]), className="confusion")
 
 
-def _errors(study: Study, model: Model) -> list[object]:
-    scores = held_out_scores(study, model)
+def _errors(study: Study, model: Model) -> object:
+    scores, training = held_out_scores(study, model), model.card["training"]
     if not scores:
-        return [html.P("Each patient's score is in the study that trained it.", className="quiet")]
+        return html.P("Each patient's score is in the study that trained it.", className="quiet")
     if is_blind(study, asking()):
-        return [html.P("The errors are not listed in blind mode.", className="quiet")]
-    members = defaultdict(list)
+        return html.P(BLIND, className="quiet")
+    names, cases = {True: training["positive"], False: training["negative"]}, {}
     for slide in study.slides.all():
-        if (score := scores.get(slide.id)) and score["label"] != score["positive"]:
-            members[score["member"]].append(slide)
-    lists = []
-    for title, called in (("False positives", True), ("False negatives", False)):
-        wrong = [
-            slides for slides in members.values() if scores[slides[0].id]["positive"] == called
-        ]
-        wrong.sort(key=lambda slides: scores[slides[0].id]["probability"], reverse=called)
-        links = [
-            html.A(
-                [html.Span(first.patient or first.name), f"{scores[first.id]['probability']:.2f}"],
-                href="viewer?"
-                + urlencode({"slide": first.id, "model": model.reference, "layer": "evidence"}),
-                title=first.name,
+        if (score := scores.get(slide.id)) and score["member"] not in cases:
+            label, call = names[score["label"]], names[score["positive"]]
+            cases[score["member"]] = Case(
+                [slide.id],
+                label,
+                call,
+                score["probability"],
+                label == call,
+                name=slide.patient or slide.name,
             )
-            for first, *_ in wrong[:MAX_ERRORS]
-        ]
-        worst = f", the worst {MAX_ERRORS}" if len(wrong) > MAX_ERRORS else ""
-        lists.append(
-            html.Div([html.H2(title + worst), html.Div(links or "None", className="errors")])
-        )
-    return [html.Div(lists, className="fields")]
+    return error_lists(list(cases.values()), training["positive"], model.reference)

@@ -17,6 +17,16 @@ from core.study.study import Study
 from viewer.context import Context
 from viewer.pages.dialog import asking, dialog, field, open_dialog, submits
 from viewer.pages.encoders import encoder_choices, usual_encoder
+from viewer.pages.question import (
+    FIELDS,
+    USUAL,
+    class_choices,
+    class_fields,
+    class_outputs,
+    conditions,
+    options,
+    where_field,
+)
 
 _HEADS = {
     "auto": "All three; use what validates best",
@@ -24,44 +34,22 @@ _HEADS = {
     "attention": "Attention",
     "prototype": "Prototype",
 }
-_USUAL = " "
-"""The value of a choice that means none. A select shows an empty value as blank."""
-_LOSSES = {_USUAL: "Each head's own", **{loss.value: loss.value.capitalize() for loss in Loss}}
+_LOSSES = {USUAL: "Each head's own", **{loss.value: loss.value.capitalize() for loss in Loss}}
 _PRESETS = {Preset.default.value: "Recommended", Preset.paper.value: "As published"}
-_POSITIVE = re.compile(r"(?i)pos.*|amplified|mut.*|malignant|tumou?r|high|yes|true|1|\+")
 _ENCODER, _HELD, _MODEL = "encoder:", "held:", "model:"
-_FIELDS = (
-    "target",
-    "positive",
-    "negative",
-    "start",
-    "name",
-    "group",
-    "head",
-    "loss",
-    "preset",
-    "per-slide",
-)
-
-
-def _options(titles: dict[str, str]) -> list:
-    return [{"value": value, "label": label} for value, label in titles.items()]
+_FIELDS = (*FIELDS, "start", "name", "group", "head", "loss", "preset", "per-slide")
 
 
 def layout() -> html.Div:
     def select(name: str, titles: dict[str, str] | None = None) -> dbc.Select:
         value = next(iter(titles or ()), None)
-        return dbc.Select(id=f"train-{name}", options=_options(titles or {}), value=value)
+        return dbc.Select(id=f"train-{name}", options=options(titles or {}), value=value)
 
     start = "Keeping a model's prototypes keeps their names and descriptions."
-    question = [
-        field("Predict", select("target")),
-        field("Positive class", select("positive")),
-        field("Negative class", select("negative")),
-    ]
     naming = [
         field("Model name", dbc.Input(id="train-name"), "A used name gets a new revision."),
         field("Folds keep together", select("group"), "By site is the harder test."),
+        where_field("train"),
     ]
     method = [
         field("Head", select("head", _HEADS)),
@@ -70,7 +58,7 @@ def layout() -> html.Div:
     ]
     per_slide = dbc.Checkbox(id="train-per-slide", label="Labels belong to slides, not patients")
     body = [
-        html.Div(question, className="fields"),
+        class_fields("train", "Predict"),
         field("Prototypes and features", select("start"), start),
         html.Div(naming, className="fields"),
         html.Details([html.Summary("Method"), html.Div(method, className="fields"), per_slide]),
@@ -99,27 +87,19 @@ def register(dash: Dash, context: Context) -> None:
         starts |= {value: f"Find new ones, with {title}" for value, title in _fresh(study).items()}
         usual = (f"{_MODEL}{request.get('model')}", _ENCODER + usual_encoder(study), *starts)
         return (
-            *(_options({name: name for name in target_columns(study)}), request.get("target")),
-            *(_options({_USUAL: "Each patient", **groups}), _USUAL),
-            *(_options(starts), next((one for one in usual if one in starts), None)),
+            *(options({name: name for name in target_columns(study)}), request.get("target")),
+            *(options({USUAL: "Each patient", **groups}), USUAL),
+            *(options(starts), next((one for one in usual if one in starts), None)),
         )
 
     @dash.callback(
-        *(
-            Output(f"train-{side}", key)
-            for side in ("positive", "negative")
-            for key in ("options", "value")
-        ),
+        *class_outputs("train"),
         Output("train-name", "value"),
         Input("train-target", "value"),
         prevent_initial_call=True,
     )
     def list_classes(target: str | None) -> tuple:
-        counts = study.labels.columns().get(target or "", {})
-        classes = _options({name: f"{name} ({count:,} slides)" for name, count in counts.items()})
-        positive = next(filter(_POSITIVE.fullmatch, counts), None)
-        negative = next((name for name in counts if positive and name != positive), None)
-        return classes, positive, classes, negative, "-".join(re.findall(r"\w+", target or ""))[:80]
+        return *class_choices(study, target), "-".join(re.findall(r"\w+", target or ""))[:80]
 
     @dash.callback(
         Input("train-go", "n_clicks"),
@@ -133,7 +113,10 @@ def register(dash: Dash, context: Context) -> None:
             raise MorphoscopeError("Choose what to predict, and its positive class.")
         classes = (given["target"], given["positive"], given["negative"])
         question = Question(
-            *classes, (given["group"] or "").strip() or None, bool(given["per-slide"])
+            *classes,
+            (given["group"] or "").strip() or None,
+            bool(given["per-slide"]),
+            conditions(given["where"]),
         )
         require_enough(gather(study, question))
         settings = TrainingSettings(

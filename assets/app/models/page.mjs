@@ -7,6 +7,7 @@ import { otherEncoder } from "../header.mjs";
 import { showStudyJobs } from "../jobs.mjs";
 import { page } from "../route.mjs";
 import { canEdit, isOwner, onStudy, refresh, study } from "../study.mjs";
+import { chosenFindings, listFindings, showFindingsBar, undecided } from "./findings.mjs";
 
 const MAX_TABLE_BYTES = 50e6;
 const TOLD = { slide_column: "Slide column", patient_column: "Patient column", sheet: "Sheet" };
@@ -82,8 +83,12 @@ export function show() {
   redraw(targets, columns, () => columns.map(targetRow));
   byId("train").disabled = !columns.length;
   showStudyJobs(byId("model-jobs"), status.jobs, otherEncoder);
-  const signature = JSON.stringify([model?.reference, model?.prototypes, status.me.blind]);
-  if (shown !== signature) openDialog("evaluation", { model: model?.reference });
+  listFindings(show, status.jobs);
+  showFindingsBar();
+  if (undecided()) return;
+  const findings = chosenFindings();
+  const signature = JSON.stringify([findings ?? [model?.reference, model?.prototypes], status.me.blind]);
+  if (shown !== signature) openDialog("evaluation", { model: model?.reference, findings: findings?.id });
   shown = signature;
 }
 

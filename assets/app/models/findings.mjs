@@ -1,0 +1,53 @@
+// The bar that chooses between the model's own figures and the study's stored results.
+
+import { address, get } from "../api.mjs";
+import { button, byId, h, openDialog, redraw } from "../dom.mjs";
+import { isOpen } from "../jobs.mjs";
+import { go, page, query } from "../route.mjs";
+import { canEdit, study } from "../study.mjs";
+
+let stored = null;
+let [asking, awaited] = [false, false];
+
+/** The result that the address names, if the study has it. */
+export const chosenFindings = () => stored?.find(({ id }) => id === query().findings);
+
+/** Whether it is not yet known what the address names. */
+export const undecided = () => Boolean(query().findings) && !stored;
+
+/** Calls `changed` if the list has changed, or opens the result of a job that was just in sight. */
+export async function listFindings(changed, jobs) {
+  awaited ||= jobs.some((job) => ["evaluate", "compare"].includes(job.kind) && isOpen(job));
+  if (asking) return;
+  asking = true;
+  const before = stored;
+  // The header already says when the server cannot be reached.
+  stored = await get("api/findings").catch(() => stored);
+  asking = false;
+  if (JSON.stringify(stored) === JSON.stringify(before)) return;
+  if (awaited && stored.length && page() === "models") {
+    awaited = false;
+    go(address("models", { findings: stored[0].id }));
+  } else changed();
+}
+
+export function showFindingsBar() {
+  const trained = study.status.models.some((model) => model.training);
+  const [chosen, model] = [chosenFindings()?.id, study.model?.reference];
+  const bar = byId("findings-bar");
+  bar.hidden = !stored?.length && !(canEdit() && trained);
+  redraw(bar, [stored, chosen, model, trained, canEdit()], () => {
+    const link = (id, kind, title) =>
+      h(
+        "a",
+        { href: address("models", { findings: id }), title, ariaCurrent: id === chosen ? "page" : null },
+        h("small", {}, kind),
+        h("span", {}, title),
+      );
+    const links = (stored ?? []).map(({ id, kind, title }) => link(id, kind, title));
+    return [
+      h("nav", { ariaLabel: "Results" }, link(undefined, "model", model ?? "None yet"), links),
+      canEdit() && trained && button("Evaluate", () => openDialog("evaluate", { model })),
+    ];
+  });
+}
