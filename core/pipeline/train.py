@@ -15,6 +15,7 @@ from core.evaluation.crossvalidation import (
     evaluation_json,
     plan_folds,
 )
+from core.evaluation.external import marks
 from core.features.bags import Bag, equal_samples, held_if_small
 from core.heads.classifier import Classifier
 from core.heads.fitting import SAMPLE_ROWS, fit_classifier
@@ -114,7 +115,7 @@ def train(
         "threshold": classifier.blend.threshold,
         "scales": _scales(classifier, bags, progress),
         "evaluation": evaluation_json(cohort, scores, chosen, settings.seed),
-        "seen": all_seen,
+        "seen": sorted(marks(study, (s for one in cohort.members for s in one.slides), recipe)),
     }
     arrays = prototype_arrays(prototypes) | classifier.to_arrays()
     model = models.publish(name, recipe, arrays, card)
