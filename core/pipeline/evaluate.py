@@ -118,7 +118,7 @@ def _findings(
     groups = {
         "All": whole,
         **{f"{column} {value}": one for (column, value), one in parts.items()},
-        f"Training ({training['target']})": in_training(training),
+        f"Training, cross-validated ({training['target']})": in_training(training),
     }
     threshold = None if asked.held_out else training["threshold"]
     selection = [*question.where, *(f"by {column}" for column in columns)]
