@@ -13,6 +13,7 @@ from core.study.people import Role
 from viewer.context import Context
 from viewer.pages import (
     add_slides,
+    compare,
     evaluate,
     first_map,
     import_features,
@@ -31,8 +32,9 @@ PAGES = {
     "prototypes": ("Prototypes", "prototypes", prototypes),
     "models": ("Models", "models", models),
 }
-DIALOGS = (add_slides, evaluate, first_map, import_features, slide_details, train)
+DIALOGS = (add_slides, compare, evaluate, first_map, import_features, slide_details, train)
 _ROLES = {
+    compare: Role.editor,
     evaluate: Role.editor,
     slide_details: Role.editor,
     train: Role.editor,

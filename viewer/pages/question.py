@@ -1,10 +1,13 @@
 """The fields that say what is predicted, and on whom, in every dialog that asks."""
 
 import re
+from collections.abc import Mapping
 
 import dash_bootstrap_components as dbc
 from dash import Output, html
 
+from core.errors import MorphoscopeError
+from core.evaluation.cohort import Question, gather, require_enough
 from core.evaluation.subsets import EITHER, named_classes
 from core.study.study import Study
 from viewer.pages.dialog import field
@@ -34,6 +37,23 @@ def where_field(dialog: str) -> html.Label:
 
 def conditions(typed: str | None) -> tuple[str, ...]:
     return tuple(part for part in (typed or "").split(";") if part.strip())
+
+
+def group_options(study: Study) -> list:
+    columns = study.labels.columns()
+    groups = {name: f"Each {name}" for name, found in columns.items() if len(found) > 2}
+    return options({USUAL: "Each patient", **groups})
+
+
+def checked(study: Study, given: Mapping[str, str]) -> Question:
+    """From `FIELDS`, `group` and `per-slide`, provided that there is a cohort to learn from."""
+    if not (given["target"] and given["positive"]):
+        raise MorphoscopeError("Choose what to predict, and its positive class.")
+    classes = (given["target"], given["positive"], given["negative"])
+    group_by = (given["group"] or "").strip() or None
+    question = Question(*classes, group_by, bool(given["per-slide"]), conditions(given["where"]))
+    require_enough(gather(study, question))
+    return question
 
 
 def class_outputs(dialog: str) -> list[Output]:

@@ -7,7 +7,7 @@ import dash_bootstrap_components as dbc
 from dash import Dash, Input, Output, State, html
 
 from core.errors import MorphoscopeError
-from core.evaluation.cohort import Question, gather, require_enough, target_columns
+from core.evaluation.cohort import target_columns
 from core.heads.settings import Loss, Preset, TrainingSettings
 from core.recipe import Recipe
 from core.results.models import check_name
@@ -20,10 +20,11 @@ from viewer.pages.encoders import encoder_choices, usual_encoder
 from viewer.pages.question import (
     FIELDS,
     USUAL,
+    checked,
     class_choices,
     class_fields,
     class_outputs,
-    conditions,
+    group_options,
     options,
     where_field,
 )
@@ -35,7 +36,7 @@ _HEADS = {
     "prototype": "Prototype",
 }
 _LOSSES = {USUAL: "Each head's own", **{loss.value: loss.value.capitalize() for loss in Loss}}
-_PRESETS = {Preset.default.value: "Recommended", Preset.paper.value: "As published"}
+PRESETS = {Preset.default.value: "Recommended", Preset.paper.value: "As published"}
 _ENCODER, _HELD, _MODEL = "encoder:", "held:", "model:"
 _FIELDS = (*FIELDS, "start", "name", "group", "head", "loss", "preset", "per-slide")
 
@@ -54,7 +55,7 @@ def layout() -> html.Div:
     method = [
         field("Head", select("head", _HEADS)),
         field("Loss", select("loss", _LOSSES)),
-        field("Settings", select("preset", _PRESETS)),
+        field("Settings", select("preset", PRESETS)),
     ]
     per_slide = dbc.Checkbox(id="train-per-slide", label="Labels belong to slides, not patients")
     body = [
@@ -80,15 +81,13 @@ def register(dash: Dash, context: Context) -> None:
     )
     def show(request: dict) -> tuple:
         open_dialog("train")
-        columns = study.labels.columns()
-        groups = {name: f"Each {name}" for name, found in columns.items() if len(found) > 2}
         known = {model.reference: model.recipe.title for model in models.all()[0]}
         starts = {_MODEL + name: f"Keep those of {name} ({title})" for name, title in known.items()}
         starts |= {value: f"Find new ones, with {title}" for value, title in _fresh(study).items()}
         usual = (f"{_MODEL}{request.get('model')}", _ENCODER + usual_encoder(study), *starts)
         return (
             *(options({name: name for name in target_columns(study)}), request.get("target")),
-            *(options({USUAL: "Each patient", **groups}), USUAL),
+            *(group_options(study), USUAL),
             *(options(starts), next((one for one in usual if one in starts), None)),
         )
 
@@ -109,16 +108,7 @@ def register(dash: Dash, context: Context) -> None:
     @submits(dash, "train")
     def start(*values: str) -> dict:
         given = dict(zip(_FIELDS, values, strict=True))
-        if not (given["target"] and given["positive"]):
-            raise MorphoscopeError("Choose what to predict, and its positive class.")
-        classes = (given["target"], given["positive"], given["negative"])
-        question = Question(
-            *classes,
-            (given["group"] or "").strip() or None,
-            bool(given["per-slide"]),
-            conditions(given["where"]),
-        )
-        require_enough(gather(study, question))
+        question = checked(study, given)
         settings = TrainingSettings(
             given["head"], given["preset"], (given["loss"] or "").strip() or None
         )
@@ -150,10 +140,10 @@ def _source(context: Context, start: str) -> dict[str, object]:
     if start.startswith(_MODEL):
         model = context.models.find(start.removeprefix(_MODEL))
         if not owner:
-            _require_at_hand(model.recipe, model.recipe.revision)
+            require_at_hand(model.recipe, model.recipe.revision)
         return {"keep": str(model.folder), "encoder": None, "download": owner}
     if start in held:
-        _require_at_hand(held[start], None)
+        require_at_hand(held[start], None)
         return {"keep": None, "encoder": held[start].encoder, "download": False}
     if owner and start.startswith(_ENCODER):
         return {"keep": None, "encoder": start.removeprefix(_ENCODER), "download": True}
@@ -163,7 +153,7 @@ def _source(context: Context, start: str) -> dict[str, object]:
     )
 
 
-def _require_at_hand(recipe: Recipe, revision: str | None) -> None:
+def require_at_hand(recipe: Recipe, revision: str | None) -> None:
     from core.encoders.weights import is_downloaded
 
     if not (recipe.imported or is_downloaded(recipe.encoder, revision)):

@@ -31,12 +31,13 @@ export async function listFindings(changed, jobs) {
   } else changed();
 }
 
-export function showFindingsBar() {
+export function showFindingsBar(labelled) {
   const trained = study.status.models.some((model) => model.training);
   const [chosen, model] = [chosenFindings()?.id, study.model?.reference];
+  const target = study.model?.training?.target;
   const bar = byId("findings-bar");
-  bar.hidden = !stored?.length && !(canEdit() && trained);
-  redraw(bar, [stored, chosen, model, trained, canEdit()], () => {
+  bar.hidden = !stored?.length && !(canEdit() && (trained || labelled));
+  redraw(bar, [stored, chosen, model, trained, labelled, canEdit()], () => {
     const link = (id, kind, title) =>
       h(
         "a",
@@ -48,6 +49,7 @@ export function showFindingsBar() {
     return [
       h("nav", { ariaLabel: "Results" }, link(undefined, "model", model ?? "None yet"), links),
       canEdit() && trained && button("Evaluate", () => openDialog("evaluate", { model })),
+      canEdit() && labelled && button("Compare methods", () => openDialog("compare", { target })),
     ];
   });
 }

@@ -84,7 +84,7 @@ export function show() {
   byId("train").disabled = !columns.length;
   showStudyJobs(byId("model-jobs"), status.jobs, otherEncoder);
   listFindings(show, status.jobs);
-  showFindingsBar();
+  showFindingsBar(columns.length > 0);
   if (undecided()) return;
   const findings = chosenFindings();
   const signature = JSON.stringify([findings ?? [model?.reference, model?.prototypes], status.me.blind]);

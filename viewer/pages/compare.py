@@ -1,0 +1,116 @@
+"""The dialog that starts a comparison of methods."""
+
+from dataclasses import asdict
+
+import dash_bootstrap_components as dbc
+from dash import Dash, Input, Output, State, html
+
+from core.errors import MorphoscopeError
+from core.evaluation import methods
+from core.evaluation.cohort import target_columns
+from core.evaluation.methods import Experiment, Plan
+from core.study.jobs import Request
+from viewer.context import Context
+from viewer.pages import question
+from viewer.pages.dialog import dialog, field, open_dialog, submits
+from viewer.pages.question import USUAL, options
+from viewer.pages.train import PRESETS, require_at_hand
+
+_EXPERIMENTS = {
+    USUAL: "The methods ticked below",
+    Experiment.papers: "The default against both papers' settings",
+    Experiment.prototypes: "Automatic prototypes against k-means",
+    Experiment.baselines: "The prototype head against four baselines",
+    Experiment.latent: "Latent sizes",
+    Experiment.concentration: "Concentrations α",
+    Experiment.smoothing: "Smoothings c",
+    Experiment.loss: "Losses",
+    Experiment.encoder: "Encoders",
+    Experiment.macenko: "With and without stain normalisation",
+}
+_FIELDS = (*question.FIELDS, "group", "per-slide", "features", "experiment", "heads", "preset")
+
+
+def layout() -> html.Div:
+    heads = dbc.Checklist(
+        id="compare-heads", options=list(methods.NAMES), value=list(methods.USUAL), inline=True
+    )
+    experiment = dbc.Select(id="compare-experiment", options=options(_EXPERIMENTS), value=USUAL)
+    preset = dbc.Select(id="compare-preset", options=options(PRESETS), value=next(iter(PRESETS)))
+    group = field("Folds keep together", dbc.Select(id="compare-group"))
+    body = [
+        question.class_fields("compare", "Predict"),
+        html.Div([question.where_field("compare"), group], className="fields"),
+        html.Div([field("Compare", experiment), field("Settings", preset)], className="fields"),
+        html.Div([html.H2("Methods, each tested against the first"), heads], id="compare-methods"),
+        html.H2("Features"),
+        dbc.Checklist(id="compare-features"),
+        dbc.Checkbox(id="compare-per-slide", label="Labels belong to slides, not patients"),
+    ]
+    return dialog("compare", "Compare methods", body, "Compare", size="lg")
+
+
+def register(dash: Dash, context: Context) -> None:
+    study = context.study
+
+    @dash.callback(
+        *(
+            Output(f"compare-{part}", key)
+            for part in ("target", "group", "features")
+            for key in ("options", "value")
+        ),
+        Input("compare-request", "data"),
+        prevent_initial_call=True,
+    )
+    def show(request: dict) -> tuple:
+        open_dialog("compare")
+        targets = {name: name for name in target_columns(study)}
+        target = next((one for one in (request.get("target"), *targets) if one in targets), None)
+        held = {recipe.key: recipe.title for recipe in study.recipes()}
+        return (
+            *(options(targets), target),
+            *(question.group_options(study), USUAL),
+            *(options(held), list(held)[:1]),
+        )
+
+    @dash.callback(
+        *question.class_outputs("compare"),
+        Input("compare-target", "value"),
+        prevent_initial_call=True,
+    )
+    def list_classes(target: str | None) -> tuple:
+        return question.class_choices(study, target)
+
+    @dash.callback(
+        Output("compare-methods", "hidden"),
+        Input("compare-experiment", "value"),
+        prevent_initial_call=True,
+    )
+    def hide_methods(experiment: str) -> bool:
+        return experiment != USUAL
+
+    @dash.callback(
+        Input("compare-go", "n_clicks"),
+        *(State(f"compare-{part}", "value") for part in _FIELDS),
+        prevent_initial_call=True,
+    )
+    @submits(dash, "compare")
+    def start(*values: str) -> dict:
+        given = dict(zip(_FIELDS, values, strict=True))
+        asked, experiment = question.checked(study, given), given["experiment"].strip() or None
+        heads = [] if experiment else [name for name in methods.NAMES if name in given["heads"]]
+        if not (experiment or heads):
+            raise MorphoscopeError("Tick the methods to compare.")
+        plan = Plan(heads, experiment, given["preset"])
+        plan.methods()
+        recipes = [recipe for recipe in study.recipes() if recipe.key in (given["features"] or ())]
+        if not recipes:
+            raise MorphoscopeError(
+                "Tick the features to use. If none are listed, import some or train a model first."
+            )
+        for recipe in recipes:
+            require_at_hand(recipe, None)
+        arguments = {"question": asdict(asked), "plan": asdict(plan), "download": False}
+        encoders = list(dict.fromkeys(recipe.encoder for recipe in recipes))
+        study.jobs.start_afresh(Request("compare", arguments | {"encoders": encoders}))
+        return {}
