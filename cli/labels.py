@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from cli import options
 from cli.output import say, show
-from core.labels.join import join_tables
 from core.labels.limits import MAX_BYTES
 from core.study.study import Study
 
@@ -24,6 +23,8 @@ def labels(
     _models: options.UnusedModels = None,
 ) -> None:
     """Join tables of labels to the study's slides and patients."""
+    from core.labels.join import join_tables
+
     files = [(path.name, _read(path)) for path in tables]
     joined = join_tables(
         Study(study_folder),

@@ -1,18 +1,25 @@
 """Results go to standard output; progress and complaints go to standard error."""
 
 import json
+import re
 import time
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import Self
 
 import typer
 from rich import progress as bars
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Column, Table
 
 from core.progress import Progress
 
 LOG_EVERY_S = 10
+MAX_FOLDED_ROWS = 200
+"""Fitting a table to the terminal takes a second for every 2,000 rows."""
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 _out = Console(markup=False, emoji=False, highlight=False)
 _err = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
@@ -32,19 +39,29 @@ def show(
     if as_json:
         print(json.dumps(document, indent=2, allow_nan=False))
         return
-    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None)
-    for row in rows:
-        table.add_row(*(_cell(value) for value in row))
-    if not _out.is_terminal:
-        _out.width = 10_000
-    if table.row_count:
+    if not (cells := [list(map(_cell, row)) for row in rows]):
+        return
+    if _out.is_terminal and len(cells) <= MAX_FOLDED_ROWS:
+        table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None)
+        for row in cells:
+            table.add_row(*row)
         _out.print(table)
+    else:
+        columns = map(_padded, zip_longest(map(_cell, headings), *cells, fillvalue=""))
+        print("\n".join(f" {'  '.join(line)} " for line in zip(*columns, strict=True)))
+
+
+def _padded(column: Sequence[str]) -> list[str]:
+    sizes = [len(text) if text.isascii() else cell_len(text) for text in column]
+    width = max(sizes)
+    return [text + " " * (width - size) for text, size in zip(column, sizes, strict=True)]
 
 
 def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return "–" if value is None else str(value)
+    text = "–" if value is None else str(value)
+    return text if text.isprintable() else _CONTROLS.sub(" ", text)
 
 
 def finish(failures: Sequence[str]) -> None:

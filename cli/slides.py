@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
@@ -10,7 +10,7 @@ from cli import options
 from cli.output import TerminalProgress, finish, say, show
 from core.errors import MorphoscopeError
 from core.slides.info import check_mpp
-from core.study.slides import Slide
+from core.study.slides import Slide, listing
 from core.study.stains import stain_in_name
 from core.study.study import Study
 
@@ -35,7 +35,7 @@ def add(
     study = Study(study_folder)
     with Decoders(2) as decoders:
         added, failures = add_slides(study, decoders, paths, mpp=mpp, stain=stain, patient=patient)
-    _list(added, as_json)
+    _list([slide.to_json() for slide in added], as_json)
     finish(failures)
 
 
@@ -45,7 +45,7 @@ def slides(
     _models: options.UnusedModels = None,
 ) -> None:
     """List the study's slides."""
-    found = Study(study_folder).slides.all() if study_folder.exists() else []
+    found = listing(Study(study_folder).database) if study_folder.exists() else []
     _list(found, as_json)
     if not found:
         say(f"{study_folder} has no slides yet. Add some with `morphoscope add FOLDER`.")
@@ -93,16 +93,16 @@ def _notes(slide: Slide) -> list[str]:
     return notes
 
 
-def _list(found: Sequence[Slide], as_json: bool) -> None:
+def _list(found: Sequence[dict[str, Any]], as_json: bool) -> None:
     show(
-        [slide.to_json() for slide in found],
+        found,
         as_json,
         ["Name", "Id", "Pixels", "µm/px", "Patient", "Stain"],
         (
             [
-                *(slide.name, slide.id),
-                f"{slide.image.width} × {slide.image.height}" if slide.image else "No image",
-                *(slide.mpp and f"{slide.mpp:.4g}", slide.patient, slide.stain),
+                *(slide["name"], slide["id"]),
+                f"{slide['width']} × {slide['height']}" if slide["width"] else "No image",
+                *(slide["mpp"] and f"{slide['mpp']:.4g}", slide["patient"], slide["stain"]),
             ]
             for slide in found
         ),

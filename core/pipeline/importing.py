@@ -1,8 +1,8 @@
 """Taking a folder of other tools' features into a study, with or without the slides."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -66,7 +66,7 @@ def import_features(
         except MorphoscopeError as error:
             done.failures.append(str(error))
     recipe = _recipe(study, encoder, patch_um, list(chosen.values()))
-    with _unsynced(study):
+    with study.slides.unsynced():
         for place, (name, path) in enumerate(chosen.items()):
             progress.update("Importing features", place, len(chosen))
             try:
@@ -81,20 +81,6 @@ def import_features(
     if done.recipe:
         _forget_unsized(study, recipe)
     return done
-
-
-@contextmanager
-def _unsynced(study: Study) -> Iterator[None]:
-    """Waiting for the disk takes most of a small file's time.
-
-    A power cut can then lose the last rows, which importing again restores, but does no damage.
-    """
-    usual = study.database.run("PRAGMA synchronous")[0][0]
-    study.database.run("PRAGMA synchronous = NORMAL")
-    try:
-        yield
-    finally:
-        study.database.run(f"PRAGMA synchronous = {usual}")
 
 
 def _check_name(study: Study, encoder: str) -> str:

@@ -42,7 +42,8 @@ def add_paths(
                 opening.append((path, stamp, decoders.submit(probe, path)))
         for path, stamp, info in opening:
             try:
-                intake.slides.append(study.slides.record(info.result(), stamp))
+                with study.slides.unsynced():
+                    intake.slides.append(study.slides.record(info.result(), stamp))
             except MorphoscopeError as error:
                 study.slides.refuse(path, str(error))
                 intake.failures.append(str(error))

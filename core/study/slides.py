@@ -4,11 +4,13 @@ import itertools
 import json
 import re
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from core.errors import MissingScale, MorphoscopeError, NoImage
 from core.files import digest
@@ -94,16 +96,33 @@ class Slide:
             )
 
     def to_json(self) -> dict[str, object]:
-        return {
-            "id": self.id,
-            "name": self.name,
-            "width": self.image and self.image.width,
-            "height": self.image and self.image.height,
-            "mpp": self.mpp,
-            "mpp_origin": "typed" if self.typed_mpp else "file" if self.mpp else None,
-            "patient": self.patient,
-            "stain": self.stain,
-        }
+        image = self.image
+        scan = (image.width, image.height, image.mpp) if image else (None, None, None)
+        return _brief(self.id, self.name, *scan, self.typed_mpp, self.patient, self.stain)
+
+
+def _brief(*facts: object) -> dict[str, Any]:
+    slide_id, name, width, height, file_mpp, typed_mpp, patient, stain = facts
+    return {
+        "id": slide_id,
+        "name": name,
+        "width": width,
+        "height": height,
+        "mpp": typed_mpp or file_mpp,
+        "mpp_origin": "typed" if typed_mpp else "file" if file_mpp else None,
+        "patient": patient,
+        "stain": stain,
+    }
+
+
+def listing(database: Database) -> list[dict[str, Any]]:
+    """Every slide's `to_json`, with real names, without the cost of making the slides."""
+    query = """SELECT id, name, json_extract(info, '$.width', '$.height', '$.mpp'),
+                      typed_mpp, patient, stain FROM slides"""
+    rows = sorted(database.run(query), key=lambda row: natural_order(row["name"]))
+    # As JSON, since SQLite's own reading of a decimal can differ from Python's in the last bit.
+    scans = json.loads(f"[{','.join(row[2] or '[null, null, null]' for row in rows)}]")
+    return [_brief(*row[:2], *scan, *row[3:]) for row, scan in zip(rows, scans, strict=True)]
 
 
 def natural_order(text: str) -> list[str | int]:
@@ -126,6 +145,19 @@ def _slide(row: sqlite3.Row) -> Slide:
 class Slides:
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    @contextmanager
+    def unsynced(self) -> Iterator[None]:
+        """Waiting for the disk takes most of a small file's time.
+
+        A power cut can then lose the last rows, which adding again restores, and does no damage.
+        """
+        usual = self._database.run("PRAGMA synchronous")[0][0]
+        self._database.run("PRAGMA synchronous = NORMAL")
+        try:
+            yield
+        finally:
+            self._database.run(f"PRAGMA synchronous = {usual}")
 
     def all(self) -> list[Slide]:
         slides = map(_slide, self._database.run("SELECT * FROM slides"))
