@@ -184,7 +184,11 @@ def test_scattered_coordinates_need_a_patch_size(study, engine, add, folder, ima
 
 
 @pytest.mark.parametrize("with_coords", [True, False])
-def test_a_big_file_keeps_every_row_and_starts_with_a_fair_sample(study, folder, with_coords):
+@pytest.mark.parametrize("held_bytes", [0, 2**20], ids=["on disk", "in memory"])
+def test_a_big_file_keeps_every_row_and_starts_with_a_fair_sample(
+    study, folder, monkeypatch, with_coords, held_bytes
+):
+    monkeypatch.setattr("core.features.imported.MAX_HELD_BYTES", held_bytes)
     cells = np.argwhere(np.ones((96, 96)))
     assert len(cells) > 2 * CHUNK_ROWS
     overlapping = {"coords": cells * 64, "on_coords": {"patch_size_level0": 256}}

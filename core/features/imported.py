@@ -14,6 +14,9 @@ from core.files import digest, publishing
 from core.patches.order import even_order
 from core.recipe import Recipe
 
+MAX_HELD_BYTES = 2**28
+"""Up to this, a slide's rows are put in order in memory, which spares a write for each."""
+
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
@@ -65,11 +68,18 @@ def write_imported(path: Path, source: Source, recipe: Recipe, origin: str) -> R
 def _scatter(source: Source, draft: Path, offset: int, places: np.ndarray) -> str:
     """Reads in the source's order, which suits compressed files. Returns the values' digest."""
     values, done = hashlib.sha256(), 0
+    fits = len(places) * source.dimensions * np.dtype(source.dtype).itemsize <= MAX_HELD_BYTES
+    held = np.empty((len(places) if fits else 0, source.dimensions), source.dtype)
     with draft.open("r+b") as file:
         for rows in source.chunks():
-            values.update(rows.astype("<f4", copy=False).tobytes())
-            for row, place in zip(rows, places[done : done + len(rows)].tolist(), strict=True):
+            values.update(rows.astype("<f4", copy=False).data)
+            own, done = places[done : done + len(rows)], done + len(rows)
+            if fits:
+                held[own] = rows
+                continue
+            for row, place in zip(rows, own.tolist(), strict=True):
                 file.seek(offset + place * row.nbytes)
                 file.write(row.data)
-            done += len(rows)
+        file.seek(offset)
+        file.write(held.data)
     return digest(values.hexdigest(), source.dimensions)

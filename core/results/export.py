@@ -15,18 +15,21 @@ def patch_table(slide_map: SlideMap, sections: Sequence[Matched]) -> bytes:
     arrays = slide_map.arrays
     analysed = arrays["prototype"] >= 0
     side = slide_map.summary["side_px"]
-    x, y = arrays["xy"][analysed].T if side else [[""] * analysed.sum()] * 2
+    x, y = arrays["xy"][analysed].T.tolist() if side else [[""] * analysed.sum()] * 2
     columns = {
         "x": x,
         "y": y,
-        "prototype": arrays["prototype"][analysed],
+        "prototype": arrays["prototype"][analysed].tolist(),
         "size": [side or ""] * len(x),
         **{name: a[analysed] for name, a in sorted(arrays.items()) if a.dtype.kind == "f"},
     }
     for name, values in _stain_columns(sections, len(analysed)).items():
         columns[name] = ["" if np.isnan(value) else f"{value:.4g}" for value in values[analysed]]
     text = io.StringIO()
-    csv.writer(text).writerows([columns, *zip(*columns.values(), strict=True)])
+    csv.writer(text).writerow(columns)
+    # Numbers need no quoting, and the writer takes twice as long to find that out.
+    cells = [map(str, column) for column in columns.values()]
+    text.writelines(",".join(row) + "\r\n" for row in zip(*cells, strict=True))
     return text.getvalue().encode()
 
 

@@ -72,11 +72,11 @@ def _unclipped_corner(info: SlideInfo) -> tuple[int, int]:
 
 
 def merged_patches(xy: np.ndarray, side_px: int) -> shapely.Geometry:
-    """Joining each row's neighbours first makes the union several times quicker."""
+    """Joining each row's neighbours, and then each island apart, is many times quicker."""
     x, y = xy[np.lexsort(xy.T)].T
     starts = np.r_[True, (np.diff(y) != 0) | (np.diff(x) > side_px)]
     ends = np.roll(starts, -1)
-    return shapely.union_all(
+    return shapely.disjoint_subset_union_all(
         shapely.box(x[starts], y[starts], x[ends] + side_px, y[ends] + side_px)
     )
 
