@@ -16,13 +16,14 @@ from typer.testing import CliRunner
 
 from cli.prototypes import prototypes
 from core.demo.cohort import TISSUE_TYPES, cohort, planted_types
+from core.errors import MorphoscopeError
 from core.pipeline import demo
 from core.pipeline.analyse import analyse
 from core.pipeline.discover import discover
 from core.prototypes.settings import DiscoverySettings
 from core.results import gallery as galleries
 from core.results.gallery import gallery, sample_of
-from core.results.index import PatchIndex, read_index, write_index
+from core.results.index import PatchIndex, each_directions, read_index, write_index
 from core.results.naming import describe, descriptions_of, named_prototypes
 from core.results.offers import offers_for
 from core.results.patch_map import lay_out
@@ -95,6 +96,14 @@ def test_a_large_study_is_sampled_further_only_for_a_rare_prototype(
     assert [slide.id for slide, _ in shown] == ["0007"]
     monkeypatch.setattr(galleries, "read_index", lambda *_: index_of([0, 1]))
     assert len(sample_of(study, model)) == galleries.MAX_SLIDES
+
+
+def test_a_search_refuses_an_index_from_a_newer_version(study, model, analysed, monkeypatch):
+    [(_, directions)] = each_directions(study, model, [analysed])
+    assert np.array_equal(directions, read_index(study, model, analysed).direction)
+    monkeypatch.setattr("core.results.index.FORMAT", 0)
+    with pytest.raises(MorphoscopeError, match="newer Morphoscope"):
+        list(each_directions(study, model, [analysed]))
 
 
 def test_the_map_parts_many_prototypes_and_keeps_twins_together():

@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -38,43 +39,43 @@ class PatchIndex:
     """False for a sample of the slide."""
 
 
-def _folder(study: Study, model: Model) -> Path:
-    return study.folder / "index" / model.prototype_set
+_ARRAYS = PatchIndex.__slots__[:-2]
 
 
-def _path(study: Study, model: Model, slide: Slide) -> Path:
-    return _folder(study, model) / f"{slide.result_key}.safetensors"
+def _path(study: Study, model: Model, slide: Slide) -> str:
+    """Text, since a search opens thousands of small files and pathlib would slow it."""
+    return f"{study.folder}/index/{model.prototype_set}/{slide.result_key}.safetensors"
+
+
+def _read(path: str, names: Iterable[str]) -> dict[str, Any] | None:
+    """The file's facts, and the named arrays."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            facts = json.loads(file.metadata()["facts"])
+            if (found := facts.pop("format")) != FORMAT:
+                require_format(Path(path), found=found, known=FORMAT)
+            return facts | {name: file.get_tensor(name) for name in names}
+    except (FileNotFoundError, safetensors.SafetensorError):
+        return None
 
 
 def write_index(study: Study, model: Model, slide: Slide, index: PatchIndex) -> None:
-    arrays = {name: getattr(index, name) for name in PatchIndex.__slots__[:-2]}
+    arrays = {name: getattr(index, name) for name in _ARRAYS}
     facts = json.dumps({"format": FORMAT, "side_px": index.side_px, "complete": index.complete})
-    with publishing(_path(study, model, slide)) as draft:
+    with publishing(Path(_path(study, model, slide))) as draft:
         safetensors.numpy.save_file(arrays, draft, {"facts": facts})
 
 
 def read_index(study: Study, model: Model, slide: Slide) -> PatchIndex | None:
     """None until the slide is sampled or analysed, and for one without positions."""
-    path = _path(study, model, slide)
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            facts = json.loads(file.metadata()["facts"])
-            require_format(path, found=facts.pop("format"), known=FORMAT)
-            return PatchIndex(
-                **{name: file.get_tensor(name) for name in file.offset_keys()}, **facts
-            )
-    except (FileNotFoundError, safetensors.SafetensorError):
-        return None
+    fields = _read(_path(study, model, slide), _ARRAYS)
+    return PatchIndex(**fields) if fields else None
 
 
 def each_directions(
     study: Study, model: Model, slides: Iterable[Slide]
 ) -> Iterator[tuple[Slide, np.ndarray]]:
-    """All that a search needs. With thousands of small files, every step of opening one counts."""
-    folder = str(_folder(study, model))
+    """All that a search needs."""
     for slide in slides:
-        try:
-            with safetensors.safe_open(f"{folder}/{slide.result_key}.safetensors", "numpy") as file:
-                yield slide, file.get_tensor("direction")
-        except (FileNotFoundError, safetensors.SafetensorError):
-            continue
+        if fields := _read(_path(study, model, slide), ["direction"]):
+            yield slide, fields["direction"]
