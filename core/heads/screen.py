@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from core.features.bags import Bag, only
+from core.prototypes.arrays import under_prefix, with_prefix
 from core.prototypes.prototypes import Prototypes
 
 _PREFIX = "screen."
@@ -34,13 +35,11 @@ class Screen:
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {**self.prototypes.to_arrays(), "artefacts": self.artefacts}
         arrays |= self.earlier.to_arrays() if self.earlier else {}
-        return {_PREFIX + name: array for name, array in arrays.items()}
+        return with_prefix(_PREFIX, arrays)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], device: str) -> Self | None:
-        own = {
-            name.removeprefix(_PREFIX): a for name, a in arrays.items() if name.startswith(_PREFIX)
-        }
+        own = under_prefix(_PREFIX, arrays)
         if "artefacts" not in own:
             return None
         prototypes = Prototypes.from_arrays(own).to(device)

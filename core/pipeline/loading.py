@@ -1,7 +1,7 @@
 """A model's numbers, between its folder and the device."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from core.features.store import content_digest
 from core.files import digest
+from core.prototypes.arrays import under_prefix, with_prefix
 from core.prototypes.settings import DiscoverySettings
 from core.recipe import Recipe
 from core.results.models import Model
@@ -25,7 +26,7 @@ _PREFIX = "prototypes."
 
 
 def prototype_arrays(prototypes: "Prototypes") -> dict[str, np.ndarray]:
-    return {_PREFIX + name: array for name, array in prototypes.to_arrays().items()}
+    return with_prefix(_PREFIX, prototypes.to_arrays())
 
 
 def discovery_card(
@@ -60,9 +61,5 @@ def load(model: Model, device: str) -> tuple["Prototypes", "Classifier | None"]:
     from core.prototypes.prototypes import Prototypes
 
     arrays = model.arrays()
-    prototypes = Prototypes.from_arrays(_under_prefix(arrays)).to(device)
+    prototypes = Prototypes.from_arrays(under_prefix(_PREFIX, arrays)).to(device)
     return prototypes, Classifier.from_arrays(prototypes, arrays) if model.training else None
-
-
-def _under_prefix(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name.removeprefix(_PREFIX): a for name, a in arrays.items() if name.startswith(_PREFIX)}
