@@ -88,7 +88,7 @@ def compare(
                 macenko=macenko,
                 progress=progress,
             )
-            for encoder in encoders or [None]  # type: ignore[list-item]
+            for encoder in encoders or (None,)
         ]
         done = step.compare(engine, question, chosen, plan, progress=progress)
     present(study, done.findings, outputs, as_json)

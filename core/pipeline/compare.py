@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from core.errors import MorphoscopeError
+from core.errors import CohortError, MorphoscopeError
 from core.evaluation.cohort import Cohort, Question, gather
 from core.evaluation.comparison import Outcome, compared
 from core.evaluation.comparison_findings import comparison_findings
@@ -18,6 +18,7 @@ from core.pipeline.compare_fold import Fold
 from core.pipeline.engine import Engine
 from core.pipeline.train import cohort_json, with_features
 from core.progress import QUIET, Progress, Within
+from core.prototypes.settings import DiscoveryError
 from core.recipe import MACENKO, SCANNER, Recipe
 from core.results.findings import Findings, save_findings
 from core.study.jobs import Request
@@ -119,7 +120,7 @@ def _run(
             within = Within(progress, f"Fold {number} of {len(folds)}, {outcome.name}")
             try:
                 outcome.folds.append(fold.scores(outcome.method, within))
-            except MorphoscopeError as error:
+            except (CohortError, DiscoveryError) as error:
                 outcome.error = str(error)
             except (ArithmeticError, MemoryError, RuntimeError, ValueError) as error:
                 # Such as a GPU that is out of memory.

@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 from sklearn.cluster import KMeans
 
-from core.errors import MorphoscopeError
+from core.errors import CohortError
 from core.evaluation.cohort import Cohort
 from core.evaluation.comparison import FoldScores
 from core.evaluation.methods import Method
@@ -80,7 +80,7 @@ class Fold:
         score = self._by_baseline if method.baseline else self._by_heads
         probability, threshold = score(method, learner, prototypes, progress)
         if not np.isfinite(probability).all():
-            raise MorphoscopeError("Its training diverged. Try another seed.")
+            raise CohortError("Its training diverged. Try another seed.")
         count = prototypes.count if prototypes and not method.baseline else None
         scores = FoldScores(probability.tolist(), threshold, count, time.perf_counter() - started)
         with publishing(path) as draft:
