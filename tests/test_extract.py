@@ -15,6 +15,7 @@ from core.features.store import find_features
 from core.geometry import Box
 from core.patches.edges import is_blank
 from core.patches.macenko import normalise
+from core.patches.prepare import prepare_patches
 from core.pipeline.extract import ENCODING, extract, plan, sample
 from core.progress import Progress
 from core.recipe import TissueSettings
@@ -114,6 +115,40 @@ def test_the_visible_region_is_encoded_first(engine, add, model, banded_slide):
             listener=lambda layout, indices, _: seen.extend(layout.xy[indices].tolist()),
         )
     assert sorted(seen) == [[224 * x, 224 * y] for x in (1, 2) for y in (1, 2, 3, 4)]
+
+
+def test_unwatched_work_reads_neighbours_together_and_gives_the_same_file(
+    engine, add, model, banded_slide, monkeypatch
+):
+    slide, read, submit = add(banded_slide), [], engine.decoders.submit
+    watched = extract(engine, slide, model.recipe, listener=lambda *_: None)
+    xy, features = stored(watched)
+    watched.features.path.unlink()
+
+    def noting(function, *arguments):
+        read.extend([arguments[1]] * (function is prepare_patches))
+        return submit(function, *arguments)
+
+    monkeypatch.setattr(engine.decoders, "submit", noting)
+    again = stored(extract(engine, slide, model.recipe))
+    assert (again[0] == xy).all() and again[1] == pytest.approx(features, abs=1e-4)
+    [run] = read
+    assert np.median(np.abs(np.diff(run, axis=0)).sum(axis=1)) == 224
+
+
+def test_the_first_batch_is_shown_at_once_and_then_one_is_always_in_flight(
+    engine, add, model, banded_slide, monkeypatch
+):
+    encoder, started, in_flight = engine.encoder(model.recipe), [], []
+    start = encoder.start
+    monkeypatch.setattr(encoder, "batch_size", 10)
+    monkeypatch.setattr(encoder, "start", lambda patches: started.append(1) or start(patches))
+
+    def listener(*_):
+        in_flight.append(len(started) - len(in_flight) - 1)
+
+    extract(engine, add(banded_slide), model.recipe, listener=listener)
+    assert in_flight == [0, 1, 1, 1, 1, 0]
 
 
 def test_one_tissue_at_two_resolutions_gives_the_same_patches(engine, add, model, tmp_path):

@@ -6,6 +6,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -108,3 +109,11 @@ def test_busy_child_ends_quietly_when_its_parent_is_killed():
         parent.kill()
         assert has_ended(child)
         assert parent.stderr.read() == b""
+
+
+def test_arrays_of_any_layout_cross_intact_and_writable():
+    large = np.random.default_rng(0).integers(0, 256, (20, 224, 224, 3), np.uint8)
+    arrays = [large, large[:0], large.T, large[::2, 5], np.array(1.5)]
+    with Decoders(1) as decoders:
+        for sent, received in zip(arrays, decoders.call(list, arrays), strict=True):
+            assert np.array_equal(sent, received) and received.flags.writeable

@@ -66,7 +66,7 @@ class Mosaic:
     def _decode(self, column: int, row: int) -> Pixels:
         with suppress(OSError, ValueError, struct.error):
             if jpeg := read_tile(self._file, self._jpegs, self._level, column, row):
-                # Like OpenSlide, and unlike Pillow or OpenCV, it refuses what libjpeg warns of.
+                # Pillow and OpenCV ignore libjpeg's warnings, and would pass damage as tissue.
                 return simplejpeg.decode_jpeg(jpeg, fastdct=False, fastupsample=False, strict=True)
         width, height = self._level.tile_width, self._level.tile_height
         left, top = column * width, row * height

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -36,20 +36,20 @@ def read_patches(
 
     A patch is the same in any company and order, but is quickest soon after its neighbours.
     """
-    patches = np.zeros((len(xy), out_px, out_px, 3), np.uint8)
-    readable = np.zeros(len(xy), bool)
-    with _patch_reader(info, side_px, out_px) as read:
+    patches = np.empty((len(xy), out_px, out_px, 3), np.uint8)
+    readable = np.ones(len(xy), bool)
+    with _squares(info, side_px, out_px) as read:
         for index, (x, y) in enumerate(xy.tolist()):
-            with suppress(DamagedTile):
-                patches[index] = read(int(x), int(y))
-                readable[index] = True
+            try:
+                resize(read(int(x), int(y)), into=patches[index])
+            except DamagedTile:
+                patches[index], readable[index] = 0, False
     return patches, readable
 
 
 @contextmanager
-def _patch_reader(
-    info: SlideInfo, side_px: int, out_px: int
-) -> Iterator[Callable[[int, int], Pixels]]:
+def _squares(info: SlideInfo, side_px: int, out_px: int) -> Iterator[Callable[[int, int], Pixels]]:
+    """Reads the patch at a corner as RGB, at the size that is quickest."""
     regions = Regions(info, rough=False)
     level = best_level(stored_levels(info.levels), side_px / out_px)
     # On a coarser level, a patch is taken to the nearest whole pixel.
@@ -67,21 +67,21 @@ def _patch_reader(
     elif jpegs := info.jpeg_tiles_of(info.levels.index(level)):
         with Path(info.path).open("rb", buffering=0) as file:
             mosaic = Mosaic(info, jpegs, file, general)
-            yield lambda x, y: resized(mosaic.read(square(x, y)), out_px)
+            yield lambda x, y: mosaic.read(square(x, y))
     else:
         # These readers keep the tiles that they have lately decoded.
-        yield lambda x, y: resized(general(square(x, y)), out_px)
+        yield lambda x, y: general(square(x, y))
 
 
-def resized(square: Pixels, out_px: int) -> Pixels:
+def resize(square: Pixels, *, into: Pixels) -> None:
     """OpenCV's cubic filter aliases when it shrinks; its area filter is quick only for halving."""
-    scale, size = len(square) / out_px, (out_px, out_px)
-    if scale == 1:
-        return square
-    if 1.5 < scale < 2.3 and scale != 2:
-        square = cast(Pixels, cv2.resize(square, (2 * out_px, 2 * out_px)))
-    method = cv2.INTER_CUBIC if scale < 1.1 else cv2.INTER_AREA
-    return cast(Pixels, cv2.resize(square, size, interpolation=method))
+    if 1.8 < len(square) / len(into) < 2.2:
+        half = len(square) // 2
+        # An odd side loses its last pixel, which is no more than rounding the side has cost.
+        even = square[: 2 * half, : 2 * half]
+        square = cast(Pixels, cv2.resize(even, (half, half), interpolation=cv2.INTER_AREA))
+    method = cv2.INTER_CUBIC if len(square) < 1.1 * len(into) else cv2.INTER_AREA
+    cv2.resize(square, into.shape[:2], into, interpolation=method)
 
 
 def read_overview(info: SlideInfo, downsample: float) -> Overview:
