@@ -16,7 +16,7 @@ from benchmarks.bench import Bench
 from benchmarks.rows import Row
 
 # Each is a module here with `measure(bench) -> Iterator[Row]`.
-SUBJECTS = ("tiles", "opening", "reopening", "overlay", "memory", "desk")
+SUBJECTS = ("tiles", "opening", "reopening", "overlay", "memory", "desk", "reading")
 ON_REQUEST = ("cohorts", "training")
 VERDICTS = {True: "met", False: "[bold red]MISSED", None: ""}
 
