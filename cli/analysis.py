@@ -1,11 +1,12 @@
 """Commands that compute: features and prototypes."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from cli import options, recipes
-from cli.batch import chosen_slides, for_each, working
+from cli.batch import chosen_slides, connected, for_each, results_of, working
 from cli.output import finish, say, show
 from core.results.palette import prototype_name
 from core.study.slides import Slide
@@ -38,30 +39,26 @@ def extract(
     *,
     asked: dict[str, Any],
     exact: Annotated[bool, Option("--exact", help="Plain float32 on any device.")] = False,
+    cluster: options.ClusterAddress = None,
     study_folder: options.StudyFolder = options.STUDY,
     models_folder: options.ModelsFolder = options.MODELS,
     as_json: options.AsJson = False,
 ) -> None:
     """Compute and store the features of slides. A stopped run carries on where it was."""
-    from core.pipeline import extract as step
+    from core.pipeline.cluster_jobs import extraction
 
     study, failures = Study(study_folder), list[str]()
     slides = chosen_slides(study, names, failures)
-    with working(study, models_folder) as (engine, progress):
+    with connected(cluster) as client, working(study, models_folder) as (engine, progress):
         recipe = recipes.chosen_recipe(engine, **asked, progress=progress)
+        job = partial(extraction, recipe=recipe, exact=exact)
+        result = results_of(job, slides, engine, client, progress)
 
         def one(slide: Slide) -> dict[str, Any]:
-            done = step.extract(engine, slide, recipe, exact=exact, progress=progress)
-            layout = done.features.layout(engine.decoders)
-            for warning in layout.warnings:
+            row = {"name": slide.name, **result(slide)}
+            for warning in row.pop("warnings"):
                 say(f"{slide.name}: {warning}")
-            return {
-                "name": slide.name,
-                "patches": done.features.count,
-                "encoded": done.encoded,
-                "unreadable": len(layout.unreadable_xy),
-                "path": str(done.features.path),
-            }
+            return row
 
         rows = for_each(slides, one, progress, failures)
     headings = ["Name", "Patches", "Encoded now", "Unreadable", "Features"]

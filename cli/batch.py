@@ -1,7 +1,8 @@
 """Working through slides from the command line."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,9 @@ from core.study.slides import Slide
 from core.study.study import Study
 
 if TYPE_CHECKING:
+    from distributed import Client
+
+    from core.pipeline.cluster_jobs import Job
     from core.pipeline.engine import Engine
 
 
@@ -23,6 +27,41 @@ def working(
     runtimes = models_folder and models_folder.resolve()
     with Engine(study, download=True, runtimes=runtimes) as engine, TerminalProgress() as progress:
         yield engine, progress
+
+
+def connected(address: str | None) -> AbstractContextManager["Client | None"]:
+    if address is None:
+        return nullcontext()
+    if not (find_spec("distributed") and find_spec("cryptography")):
+        raise MorphoscopeError(
+            "--cluster needs Dask distributed, an optional extra. In Morphoscope's folder, run "
+            '`pip install ".[cluster]"`, here and for the workers.'
+        )
+    from core.pipeline.cluster_client import connect
+
+    return connect(address)
+
+
+def results_of(
+    job: "Job",
+    slides: Sequence[Slide],
+    engine: "Engine",
+    client: "Client | None",
+    progress: TerminalProgress,
+) -> Callable[[Slide], dict[str, Any]]:
+    """Gives a slide's result or raises its error. A cluster does all the work beforehand."""
+    if client is None:
+        return lambda slide: job(engine, slide, progress)
+    from core.pipeline.cluster import run_slides
+
+    outcomes = run_slides(client, engine, job, slides, progress)
+
+    def result(slide: Slide) -> dict[str, Any]:
+        if isinstance(outcome := outcomes[slide.id], MorphoscopeError):
+            raise outcome
+        return outcome
+
+    return result
 
 
 def chosen_slides(study: Study, names: Sequence[str] | None, failures: list[str]) -> list[Slide]:

@@ -20,11 +20,12 @@ DATABASE = "study.sqlite"
 
 
 class Study:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, database: Database | None = None) -> None:
+        """With `database`, the one in the folder is never opened."""
         self.folder = folder.resolve()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            self.database = Database(self.folder / DATABASE)
+            self.database = database or Database(self.folder / DATABASE)
         except (OSError, sqlite3.DatabaseError) as error:
             raise MorphoscopeError(
                 f"The study in {self.folder} cannot be opened: {error}. "
