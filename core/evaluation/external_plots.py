@@ -30,7 +30,7 @@ def plots(question: Question, groups: Groups, threshold: float | None) -> list[P
     return [
         _roc(groups, lines),
         *(_densities(title, groups, lines, sides, threshold) for title, sides in densities.items()),
-        *([_forest(groups)] if parts else []),
+        *([_forest(groups)] if any(groups[name]["auc_interval"] for name in parts) else []),
     ]
 
 

@@ -101,7 +101,8 @@ def tables(cohort: Cohort, groups: Mapping[str, Measured]) -> list[Table]:
             "Performance",
             [*counts, "AUC", "AUC low", "AUC high", "Balanced accuracy", "F1", "Unfamiliar"],
             performances,
-            "Low and high bound a 95% interval. A group with one class has no AUC.",
+            "Low and high bound a 95% interval. A group with one class has no AUC. The last row "
+            "is the model's own cross-validation.",
         ),
         Table(
             "Calls",

@@ -115,10 +115,11 @@ def _findings(
         for column in columns
         for value, chosen in subgroups(cohort, study.labels.of(column)).items()
     }
+    other = f" ({training['target']})"
     groups = {
         "All": whole,
-        **{f"{column} {value}": one for (column, value), one in parts.items()},
-        f"Training, cross-validated ({training['target']})": in_training(training),
+        **{f"{column}: {value}": one for (column, value), one in parts.items()},
+        "Training folds" + other * (question.target != training["target"]): in_training(training),
     }
     threshold = None if asked.held_out else training["threshold"]
     selection = [*question.where, *(f"by {column}" for column in columns)]

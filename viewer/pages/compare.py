@@ -40,12 +40,12 @@ def layout() -> html.Div:
     group = field("Folds keep together", dbc.Select(id="compare-group"))
     body = [
         question.class_fields("compare", "Predict"),
+        dbc.Checkbox(id="compare-per-slide", label="Labels belong to slides, not patients"),
         html.Div([question.where_field("compare"), group], className="fields"),
         html.Div([field("Compare", experiment), field("Settings", preset)], className="fields"),
         html.Div([html.H2("Methods, each tested against the first"), heads], id="compare-methods"),
         html.H2("Features"),
         dbc.Checklist(id="compare-features"),
-        dbc.Checkbox(id="compare-per-slide", label="Labels belong to slides, not patients"),
     ]
     return dialog("compare", "Compare methods", body, "Compare", size="lg")
 

@@ -46,7 +46,10 @@ def layout() -> html.Div:
         value = next(iter(titles or ()), None)
         return dbc.Select(id=f"train-{name}", options=options(titles or {}), value=value)
 
-    start = "Keeping a model's prototypes keeps their names and descriptions."
+    start = (
+        "Keeping a model's prototypes keeps their names and descriptions. "
+        "To hold some patients out for an evaluation, find new ones."
+    )
     naming = [
         field("Model name", dbc.Input(id="train-name"), "A used name gets a new revision."),
         field("Folds keep together", select("group"), "By site is the harder test."),

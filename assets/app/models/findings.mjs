@@ -2,7 +2,6 @@
 
 import { address, get } from "../api.mjs";
 import { button, byId, h, openDialog, redraw } from "../dom.mjs";
-import { isOpen } from "../jobs.mjs";
 import { go, page, query } from "../route.mjs";
 import { canEdit, study } from "../study.mjs";
 
@@ -15,9 +14,8 @@ export const chosenFindings = () => stored?.find(({ id }) => id === query().find
 /** Whether it is not yet known what the address names. */
 export const undecided = () => Boolean(query().findings) && !stored;
 
-/** Calls `changed` if the list has changed, or opens the result of a job that was just in sight. */
-export async function listFindings(changed, jobs) {
-  awaited ||= jobs.some((job) => ["evaluate", "compare"].includes(job.kind) && isOpen(job));
+/** Calls `changed` if the list has changed, or opens the result that was asked for here. */
+export async function listFindings(changed) {
   if (asking) return;
   asking = true;
   const before = stored;
@@ -29,6 +27,11 @@ export async function listFindings(changed, jobs) {
     awaited = false;
     go(address("models", { findings: stored[0].id }));
   } else changed();
+}
+
+function ask(dialog, request) {
+  awaited = true;
+  openDialog(dialog, request);
 }
 
 export function showFindingsBar(labelled) {
@@ -48,8 +51,8 @@ export function showFindingsBar(labelled) {
     const links = (stored ?? []).map(({ id, kind, title }) => link(id, kind, title));
     return [
       h("nav", { ariaLabel: "Results" }, link(undefined, "model", model ?? "None yet"), links),
-      canEdit() && trained && button("Evaluate", () => openDialog("evaluate", { model })),
-      canEdit() && labelled && button("Compare methods", () => openDialog("compare", { target })),
+      canEdit() && trained && button("Evaluate", () => ask("evaluate", { model })),
+      canEdit() && labelled && button("Compare methods", () => ask("compare", { target })),
     ];
   });
 }

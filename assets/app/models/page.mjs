@@ -83,7 +83,7 @@ export function show() {
   redraw(targets, columns, () => columns.map(targetRow));
   byId("train").disabled = !columns.length;
   showStudyJobs(byId("model-jobs"), status.jobs, otherEncoder);
-  listFindings(show, status.jobs);
+  listFindings(show);
   showFindingsBar(columns.length > 0);
   if (undecided()) return;
   const findings = chosenFindings();
