@@ -42,7 +42,7 @@ class DenseEncoder:
         pixels = torch.from_numpy(image).to(self._device).float().sub_(self._mean).div_(self._std)
         layers = [one for one in self._module.modules() if isinstance(one, nn.Conv2d)]
         hooks = [
-            layer.register_forward_pre_hook(lambda *_, part=place / len(layers): tick(part))
+            layer.register_forward_pre_hook(lambda *_, place=place: tick(place / len(layers)))
             for place, layer in enumerate(layers)
         ]
         try:
@@ -51,6 +51,7 @@ class DenseEncoder:
             for hook in hooks:
                 hook.remove()
         seen = features.permute(1, 2, 0)[CELLS : CELLS + rows, CELLS : CELLS + columns]
+        # The blur commutes with a head's first, linear layer, so it is done once for all heads.
         return _blur(_blur(seen, 0), 1).cpu().numpy()
 
 

@@ -70,8 +70,9 @@ def refine(
     tissue = engine.decoders.call(on_tissue, mask, slide, centres)
     total, done = sum(method.work(block, side) for block in blocks), 0
     ends = np.cumsum([len(block) for block in blocks])
+    started = time.monotonic()
     for block, wanted in zip(blocks, np.split(tissue, ends[:-1]), strict=True):
-        work, started = method.work(block, side), time.monotonic()
+        work = method.work(block, side)
 
         def tick(part: float, done: int = done, work: int = work) -> None:
             progress.update(STAGE, done + int(part * work), total)
@@ -81,8 +82,8 @@ def refine(
         for cells, features in reader.features(block, wanted, tick):
             for name, values in scorer.values(features).items():
                 arrays[name].flat[cells] = values
-        file.add(FineMap({"xy": block, **arrays}, method, (time.monotonic() - started) / work))
         done += work
+        file.add(FineMap({"xy": block, **arrays}, method, (time.monotonic() - started) / done))
     return file.read()
 
 

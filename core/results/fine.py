@@ -117,7 +117,7 @@ class FineFile:
         return xy[[tuple(corner) not in done for corner in xy.tolist()]]
 
     def seconds_for(self, xy: np.ndarray, side_px: int) -> float | None:
-        """By the pace of the last block; before that, by the worker's timing of this machine."""
+        """By the pace of the last job; before that, by the worker's timing of this machine."""
         held, machine = self.read(), self._study.setting("machine")
         each = held.seconds_each or (
             machine and gflops(self._model.recipe.encoder) / machine["gflops"]

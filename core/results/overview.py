@@ -11,7 +11,7 @@ from core.geometry import Box
 
 LONGER_SIDE_PX = 1100
 OPACITY = 0.7
-# As in the viewer's heat.mjs.
+# The browser has its own copy, in heat.mjs. A test holds the two together.
 EVIDENCE_STOPS = ("#0b5fd0", "#4c8fe8d0", "#ffffff20", "#f0704cd0", "#d81e12")
 STAIN_STOPS = ("#fff7e0", "#f5c060", "#d9782d", "#96380f", "#401400")
 

@@ -1,12 +1,13 @@
 import re
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from core.results.models import Models
 from core.study.reviews import reviews_of
 from tests import planted
-from tests.browser.looking import on_stage, settle
+from tests.browser.looking import on_stage, set_view, settle, stage_pixels
 from tests.serving import serving, until
 
 COMMENT = "<script>alert('x')</script> 壊死 =SUM(A1)"
@@ -111,3 +112,23 @@ def test_similar_patches_lead_to_other_patients_and_saved_views_lead_back(page, 
     settle(page)
     expected = {"x": 784, "y": 336, "scale": 1, "degrees": 30}
     assert on_stage(page, "return stage.view()") == pytest.approx(expected, abs=0.01)
+
+    see_finer_cells(page)
+
+
+def see_finer_cells(page):
+    """In the first band's patch, from x = 224, only the last third sees into the next band."""
+    set_view(page, x=336, y=336, scale=1, degrees=0)
+    page.keyboard.press("e")
+    page.get_by_role("button", name="Finer map of this view").click()
+    expect(page.locator("#colour-bar")).to_contain_text("Overlapping patches: each 37 µm square")
+    expect(page.get_by_role("button", name="Stop")).to_have_count(0)
+    page.locator("#stage").hover()
+    expect(page.locator("#tooltip")).to_contain_text("This 37 µm square")
+    finer = stage_pixels(page)
+    page.keyboard.press("f")
+    expect(page.locator("#tooltip")).not_to_contain_text("square")
+    change = np.abs(stage_pixels(page) - finer).max(axis=2)
+    row, column = (side // 2 for side in change.shape)
+    assert change[row, column - 33 : column + 33].max() <= 2
+    assert change[row, column + 42 : column + 105].min() > 5

@@ -18,7 +18,7 @@ export function cellsOf(xy, side) {
     : new LooseCells(xy, side);
 }
 
-class Cells {
+export class Cells {
   constructor(xy, side) {
     Object.assign(this, { xy, side, count: xy.length / 2, left: Infinity, top: Infinity });
     let [right, bottom] = [-Infinity, -Infinity];
@@ -28,11 +28,12 @@ class Cells {
       right = Math.max(right, xy[at] + side);
       bottom = Math.max(bottom, xy[at + 1] + side);
     }
-    this.columns = (right - this.left) / side;
-    this.rows = (bottom - this.top) / side;
+    // A finer cell's side is no whole number of pixels.
+    this.columns = Math.round((right - this.left) / side);
+    this.rows = Math.round((bottom - this.top) / side);
     this.grid = new Int32Array(this.columns * this.rows).fill(-1);
     for (let patch = 0; patch < this.count; patch++) {
-      const [column, row] = this.#cell(xy[2 * patch], xy[2 * patch + 1]);
+      const [column, row] = this.#cell(xy[2 * patch] + side / 2, xy[2 * patch + 1] + side / 2);
       this.grid[row * this.columns + column] = patch;
     }
   }

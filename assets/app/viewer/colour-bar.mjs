@@ -1,6 +1,7 @@
 // The colour bar of a heatmap, and the threshold under which its patches are hidden.
 
 import { byId, fill, h, redraw } from "../dom.mjs";
+import { finePanel } from "./fine.mjs";
 import { activeLayer } from "./layers.mjs";
 import { change, onScene, scene } from "./scene.mjs";
 
@@ -9,7 +10,7 @@ export function startColourBar() {
   const oninput = ({ target }) => change({ cutoff: target.value / 100 });
   const [bar, reading, slider] = [h("div"), h("span"), h("input", { type: "range", max: 99, oninput })];
   const [own, name] = [h("div"), h("span")];
-  fill(host, bar, own, h("label.cutoff", {}, name, slider, reading));
+  fill(host, bar, own, h("label.cutoff", {}, name, slider, reading), finePanel);
   onScene(() => {
     const layer = activeLayer();
     host.hidden = !layer.colours || scene.hidden || !layer.ready();

@@ -23,7 +23,7 @@ function ramp(...stops) {
 }
 
 const training = () => scene.model.training;
-const times = (value) => `${+value.toPrecision(2)}×`;
+export const times = (value) => `${+value.toPrecision(2)}×`;
 const madeBy = () =>
   `From the ${training().heads.join(" + ")} head${training().heads.length > 1 ? "s, which make" : ", which makes"} the call.`;
 
@@ -33,6 +33,7 @@ export const percentile = (name, value) =>
 
 /**
  * `scale()` gives `value(patch)`, its `place` from 0 to 1 on the bar, and the `label` of a place.
+ * A layer that has `finer` cells gives their values from `scale(arrays)`, on the same scale.
  * Attention and evidence are stored as parts of a sum, and shown as rates that compare across slides.
  */
 export const HEAT = {
@@ -41,9 +42,10 @@ export const HEAT = {
     key: "A",
     colours: ramp("#1d0838", "#3f1470", "#73288c", "#d5713f", "#ffd83d"),
     offered: (model) => model?.training?.scales.attention,
-    scale() {
+    finer: true,
+    scale({ attention } = scene.map) {
       const top = Math.max(MIN_ATTENTION_TOP, training().scales.attention[99]);
-      const { attention, summary } = scene.map;
+      const { summary } = scene.map;
       return {
         value: (patch) => attention[patch] * summary.analysed,
         place: (value) => 0.5 + Math.log(value) / Math.log(top) / 2,
@@ -60,8 +62,8 @@ export const HEAT = {
     diverging: true,
     colours: ramp("#1d4fb0", "#6f9be0", "#e4e0dc", "#ec8468", "#b8182a"),
     offered: (model) => model?.training,
-    scale() {
-      const { prediction } = scene.map;
+    finer: true,
+    scale({ prediction } = scene.map) {
       return {
         value: (patch) => prediction[patch],
         place: (value) => value,
@@ -77,10 +79,11 @@ export const HEAT = {
     diverging: true,
     colours: ramp("#0b5fd0", "#4c8fe8d0", "#ffffff20", "#f0704cd0", "#d81e12"),
     offered: (model) => model?.training,
-    scale() {
+    finer: true,
+    scale({ evidence } = scene.map) {
       const marks = training().scales.evidence;
       const top = Math.max(-marks[1], marks[99], 0.5);
-      const { evidence, summary } = scene.map;
+      const { summary } = scene.map;
       return {
         value: (patch) => evidence[patch] * summary.analysed,
         place: (value) => 0.5 + value / top / 2,
@@ -130,8 +133,8 @@ export const HEAT = {
 };
 
 /** patch -> its step in the layer's colours, or -1 where it is unscored or under the threshold. */
-export function steps(heat) {
-  const { value, place } = heat.scale();
+export function steps(heat, arrays) {
+  const { value, place } = heat.scale(arrays);
   const { cutoff } = scene;
   return (patch) => {
     const at = Math.max(0, Math.min(1, place(value(patch))));

@@ -125,7 +125,7 @@ function tooltip(stage) {
     const patch = wanted ? map.cells.patchAt(stage.toSlide(pointer)) : -1;
     element.hidden = patch < 0;
     if (element.hidden) return;
-    fill(element, describePatch(patch));
+    fill(element, describePatch(patch, stage.toSlide(pointer)));
     const place = (at, size, room) => (at + size + 24 > room ? Math.max(0, at - size - 12) : at + 16);
     const x = place(pointer.x, element.offsetWidth, stage.size[0]);
     element.style.translate = `${x}px ${place(pointer.y, element.offsetHeight, stage.size[1])}px`;

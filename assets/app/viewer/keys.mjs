@@ -5,6 +5,7 @@ import { button, h } from "../dom.mjs";
 import { sectionKeys } from "../ihc/start.mjs";
 import { page } from "../route.mjs";
 import { chooseLayer, stepSlide } from "./controls.mjs";
+import { fineKeys } from "./fine.mjs";
 import { presets, rotateBy, useObjective } from "./instruments.mjs";
 import { LAYERS } from "./layers.mjs";
 import { reviewKeys } from "./review.mjs";
@@ -28,6 +29,7 @@ function bindings(stage, showKeys) {
     ...Object.entries(LAYERS).map(([name, { title, key }]) => {
       return [key, `Overlay: ${title}`, [key.toLowerCase()], () => chooseLayer(name)];
     }),
+    ...fineKeys(),
     ...annotationKeys(stage),
     ...reviewKeys(),
     ...viewKeys(),

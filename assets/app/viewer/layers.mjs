@@ -3,6 +3,7 @@
 import { h, swatch } from "../dom.mjs";
 import { percent } from "../format.mjs";
 import { packColour } from "./cells.mjs";
+import { fineLines, fineShown, paintFine } from "./fine-cells.mjs";
 import { HEAT, heatLines, steps } from "./heat.mjs";
 import { scene } from "./scene.mjs";
 
@@ -11,6 +12,8 @@ const UNREADABLE = -2;
 // From this many screen pixels a patch shows its cells, which colour would hide.
 const FADE_PX = [58, 110];
 const FADED = 0.2;
+// Finer cells are read at 10× and 20×, so they fade this many times later.
+const FINE_FADE_LATER = 3;
 
 let cached = [];
 
@@ -53,16 +56,24 @@ const tissue = {
   },
 };
 
+/** Leaves out the patches that finer cells stand in for. */
+function coarseSteps(heat) {
+  const [step, refined] = [steps(heat), fineShown(heat)?.refined];
+  return (patch) => (refined?.has(patch) ? -1 : step(patch));
+}
+
 const heatLayer = (heat) => ({
   ready: () => scene.map?.cells,
   ...heat,
   fill(context, stage) {
-    const step = steps(heat);
+    const [step, fine] = [coarseSteps(heat), fineShown(heat)];
     const colourOf = (patch) => heat.colours.packed[step(patch)] ?? 0;
-    scene.map.cells.fill(context, stage, picture(colourOf, this, scene.map, scene.cutoff, heat.source?.()));
+    if (fine) paintFine(context, stage, heat);
+    const inputs = [this, scene.map, scene.cutoff, heat.source?.(), fine];
+    scene.map.cells.fill(context, stage, picture(colourOf, ...inputs));
   },
   outline(context, stage) {
-    const step = steps(heat);
+    const step = coarseSteps(heat);
     scene.map.cells.outline(context, stage, (patch) => heat.colours.css[step(patch)]);
   },
 });
@@ -89,7 +100,8 @@ export function paintLayer(context, stage) {
   const { left, top, right, bottom } = stage.slide.bounds;
   const wholeScale = Math.min(stage.size[0] / (right - left), stage.size[1] / (bottom - top));
   const shrink = Math.min(1, FADE_PX[0] / ((patchPx / stage.view().scale) * wholeScale));
-  const zoomed = Math.min(1, Math.max(0, (shrink * patchPx - FADE_PX[0]) / (FADE_PX[1] - FADE_PX[0])));
+  const sizePx = (shrink * patchPx) / (layer.finer && scene.fine ? FINE_FADE_LATER : 1);
+  const zoomed = Math.min(1, Math.max(0, (sizePx - FADE_PX[0]) / (FADE_PX[1] - FADE_PX[0])));
   const faded = scene.fade ? zoomed : 0;
   stage.setGrey(Math.min(1, 2 * scene.opacity) * (1 - faded));
   context.save();
@@ -112,15 +124,17 @@ export function paintMark(context, stage) {
   }
 }
 
-/** What the tooltip says about a patch. */
-export function describePatch(patch) {
+/** What the tooltip says about a patch, and the finer cell at that point of it. */
+export function describePatch(patch, point) {
   const { map, model } = scene;
   const index = map.prototype[patch];
   if (index === PENDING) return "Not analysed yet";
   if (index === UNREADABLE) return "Damaged in the file, and left out";
   const { name, colour } = model.prototypes[index];
   const { x, y } = map.cells.corner(patch);
+  const fine = fineShown(activeLayer()) && fineLines(point);
   return [
+    fine && h("div.fine-values", {}, h("b", {}, fine[0]), h("div.small", {}, fine[1])),
     h("b", {}, swatch(colour), name),
     h("div.quiet", {}, `${percent(map.summary.shares[index])} of the tissue · patch at ${x}, ${y}`),
     heatLines(patch).map((line) => h("div.small", {}, line)),

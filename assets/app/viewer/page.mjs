@@ -13,6 +13,7 @@ import { startCall } from "./call.mjs";
 import { startColourBar } from "./colour-bar.mjs";
 import { startControls } from "./controls.mjs";
 import { startExamples } from "./examples.mjs";
+import { startFine, stopFine } from "./fine.mjs";
 import { startInstruments } from "./instruments.mjs";
 import { startKeys } from "./keys.mjs";
 import { paintLayer, paintMark } from "./layers.mjs";
@@ -92,6 +93,7 @@ export function hide() {
   turn++;
   opened = null;
   stopFollowing();
+  stopFine();
   stage.close();
 }
 
@@ -105,6 +107,7 @@ export function start() {
   startLegend();
   startExamples(stage);
   startColourBar();
+  startFine(stage);
   startAnnotations(stage);
   startSaving(stage);
   startReview();

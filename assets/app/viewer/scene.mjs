@@ -5,6 +5,8 @@ export const scene = {
   model: null,
   /** Per-patch arrays, their summary, and `cells`. */
   map: null,
+  /** Once somebody asks for finer cells: { shown, method, cells, parts, refined }. See fine.mjs. */
+  fine: null,
   tissue: null,
   job: null,
   /** The chosen IHC section if it is usably aligned: { id, name, stain, alignment (a version) }. */

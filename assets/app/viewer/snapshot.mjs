@@ -2,6 +2,7 @@
 
 import { byId, h } from "../dom.mjs";
 import { percent } from "../format.mjs";
+import { fineNote, fineShown } from "./fine-cells.mjs";
 import { activeLayer, activeName } from "./layers.mjs";
 import { scene } from "./scene.mjs";
 
@@ -71,6 +72,7 @@ function colourBar(context, layer) {
   const range = layer.diverging ? `between ${label(low)} and ${label(high)}` : `under ${label(high)}`;
   const notes = [
     layer.note(),
+    fineShown(layer) && fineNote(),
     cutoff > 0 && `Patches ${range} are not coloured.`,
     scene.map.summary.call?.unfamiliar && "This slide is unlike the training data: do not rely on this map.",
   ];
