@@ -16,7 +16,17 @@ from benchmarks.bench import Bench
 from benchmarks.rows import Row
 
 # Each is a module here with `measure(bench) -> Iterator[Row]`.
-SUBJECTS = ("tiles", "opening", "reopening", "overlay", "memory", "desk", "reading")
+SUBJECTS = (
+    "tiles",
+    "opening",
+    "reopening",
+    "overlay",
+    "memory",
+    "desk",
+    "reading",
+    "fitting",
+    "commands",
+)
 ON_REQUEST = ("cohorts", "training")
 VERDICTS = {True: "met", False: "[bold red]MISSED", None: ""}
 
