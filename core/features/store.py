@@ -19,7 +19,7 @@ from core.study.study import Study
 
 FORMAT = 1
 CHUNK_ROWS = 4096
-PRECISIONS = ("float32", "float16")
+PRECISIONS = ("float32", "float16", "int8")
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +85,11 @@ class FeatureFile:
                 )
             file.seek(self._offset + start * self.dimensions * self._dtype.itemsize)
             file.readinto(rows.data)
+        if rows.dtype == np.float16 and rows.size > 1:
+            import cv2
+
+            # NumPy widens these a dozen times more slowly: a third of a training step.
+            return cv2.multiply(rows, 1.0, dtype=cv2.CV_32F)
         return rows.astype(np.float32, copy=False)
 
     def first(self, count: int) -> np.ndarray:

@@ -161,7 +161,8 @@ def main(study_folder: Path, models_folder: Path) -> None:
     process.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", min(19, process.nice() + 5)))
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     study = Study(study_folder)
-    with FileLock(study.folder / "worker.lock"), Engine(study, download=False) as engine:
+    engine = Engine(study, download=False, runtimes=models_folder)
+    with FileLock(study.folder / "worker.lock"), engine:
         study.jobs.requeue_running()
         worker, idling = Worker(engine), idle_work(engine, Models(models_folder))
         while True:
