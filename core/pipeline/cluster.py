@@ -53,6 +53,7 @@ class _Attempt:
     slide: Slide
     worker: str
     future: Future
+    stage: str = "Starting"
     done: int = 0
     total: int = 0
 
@@ -103,10 +104,10 @@ class _Run:
             if time.monotonic() >= next_poll:
                 workers, next_poll = set(self.client.nthreads()), time.monotonic() + POLL_S
                 self._check(workers)
-                self._report(len(workers))
             idle = workers - {attempt.worker for attempt in self.running.values()}
             while idle and self.waiting:
                 self._start(self.waiting.popleft(), idle.pop())
+            self._report()
             try:
                 with suppress(queue.Empty):
                     self._handle(*self.inbox.get(timeout=POLL_S))
@@ -129,7 +130,7 @@ class _Run:
             return
         values = pickle.loads(pickled)
         if kind == "progress":
-            attempt.done, attempt.total = values
+            attempt.stage, attempt.done, attempt.total = values
         elif kind == "statement":
             answer, statement, arguments = values
             rows = self.engine.study.database.run(statement, *arguments)
@@ -169,11 +170,13 @@ class _Run:
                 "why: give them more memory or time, or run this slide without --cluster."
             )
 
-    def _report(self, workers: int) -> None:
-        stage = f"{len(self.outcomes):,} of {len(self.slides):,} slides done, "
-        if encoding := [attempt for attempt in self.running.values() if attempt.total]:
-            done, total = sum(one.done for one in encoding), sum(one.total for one in encoding)
-            self.progress.update(f"{stage}patches of the next {len(encoding)}", done, total)
-        else:
-            joined = f"workers: {workers}" if workers else "waiting for a worker to join"
-            self.progress.update(stage + joined)
+    def _report(self) -> None:
+        """Adds up the slides that are at the commonest stage."""
+        stages = Counter(attempt.stage for attempt in self.running.values())
+        done = f"{len(self.outcomes):,}/{len(self.slides):,} slides done"
+        for stage, count in stages.most_common(1):
+            alike = [attempt for attempt in self.running.values() if attempt.stage == stage]
+            label = f"{done}. {stage} (workers: {count} of {len(self.running)})"
+            self.progress.update(label, sum(a.done for a in alike), sum(a.total for a in alike))
+        if self.waiting and not stages:
+            self.progress.update(f"{done}. Waiting for a worker to join")

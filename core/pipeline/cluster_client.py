@@ -20,6 +20,8 @@ _LOOPBACK = "127.0.0.1"
 
 @contextmanager
 def connect(address: str) -> Iterator[Client]:
+    # It logs tracebacks on losing the scheduler, which gets an error of ours.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         if address == GPUS:
             cluster = stack.enter_context(local_cluster(gpu_environments()))
@@ -79,7 +81,7 @@ def gpu_environments() -> list[dict[str, str]]:
 
 @contextmanager
 def local_cluster(environments: Sequence[dict[str, str]]) -> Iterator[SpecCluster]:
-    """A worker for each environment. A key made for this run keeps the machine's other users out."""
+    """A worker for each environment. A key made for this run keeps other users out."""
     private = {"host": _LOOPBACK, "protocol": "tls://", "security": Security.temporary()}
     # Dask opens a web port even without a dashboard, so that port is given nothing to serve.
     private |= {"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
@@ -93,6 +95,8 @@ def local_cluster(environments: Sequence[dict[str, str]]) -> Iterator[SpecCluste
     worker = private | {
         "nthreads": max(1, CPU_COUNT // len(environments)),
         "memory_limit": 0,
+        # A terminal sends Ctrl-C to the workers too, but it is for this process to close them.
+        "preload": ["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
         "silence_logs": logging.CRITICAL,
     }
     with (

@@ -3,6 +3,7 @@
 import os
 import pickle
 import secrets
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -16,7 +17,6 @@ from core.errors import EncoderError, MorphoscopeError, SlideError
 from core.files import digest
 from core.pipeline.cluster_jobs import Job
 from core.pipeline.engine import Engine
-from core.pipeline.extract import ENCODING
 from core.progress import Progress
 from core.study.database import Database
 from core.study.slides import Slide
@@ -54,6 +54,7 @@ class _Link(Progress):
         self.worker = get_worker()
         self.key = self.worker.get_current_task()
         self.read_s = self.encode_s = self._next_report = 0.0
+        self._stage = ""
 
     def send(self, kind: str, *values: object) -> None:
         self.worker.log_event(TOPIC, (self.key, kind, pickle.dumps(values)))
@@ -66,9 +67,9 @@ class _Link(Progress):
 
     def update(self, stage: str, done: int = 0, total: int = 0) -> None:
         self.stop_if_cancelled()
-        if stage == ENCODING and time.monotonic() > self._next_report:
-            self._next_report = time.monotonic() + REPORT_EVERY_S
-            self.send("progress", done, total)
+        if stage != self._stage or time.monotonic() > self._next_report:
+            self._stage, self._next_report = stage, time.monotonic() + REPORT_EVERY_S
+            self.send("progress", stage, done, total)
 
     def spent(self, *, read_s: float, encode_s: float) -> None:
         self.read_s += read_s
@@ -161,9 +162,8 @@ def _kept_engine(study: Study, runtimes: Path | None, *, cores: int) -> Engine:
         readers = min(8, max(1, cores // 2))
         _engine = Engine(study, download=False, readers=readers, runtimes=runtimes)
     _engine.study = study
-    if cores > 1:
-        import torch
-
-        # Dask sets OMP_NUM_THREADS=1, expecting a task on each thread. Here one has them all.
+    # Dask sets these to 1, expecting a task on each thread. torch reads them as it is imported.
+    os.environ.update(OMP_NUM_THREADS=str(cores), MKL_NUM_THREADS=str(cores))
+    if torch := sys.modules.get("torch"):
         torch.set_num_threads(cores)
     return _engine
