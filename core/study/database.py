@@ -27,6 +27,8 @@ CREATE TABLE slides (
 CREATE INDEX slides_by_name ON slides (name);
 CREATE INDEX slides_by_fingerprint ON slides (fingerprint);
 CREATE INDEX slides_by_patient ON slides (patient);
+-- Removed, or replaced by another file. What people wrote about them stays under their ids.
+CREATE TABLE former_slides AS SELECT * FROM slides;
 CREATE TABLE labels (
     kind TEXT NOT NULL,      -- 'slide' or 'patient'
     subject TEXT NOT NULL,   -- a slide's id, or a patient
