@@ -91,7 +91,7 @@ def _prepare(study: Study, models_folder: Path, encoder: str) -> None:
     from core.pipeline.demo import build_demo
     from core.results.models import Models
 
-    with working(study) as (engine, progress):
+    with working(study, models_folder) as (engine, progress):
         build_demo(engine, Models(models_folder), encoder, progress)
     say(f"The demo in {study.folder} is ready, and needs no network from now on.")
 
