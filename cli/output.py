@@ -26,11 +26,16 @@ _err = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wra
 
 
 def say(message: str) -> None:
-    _err.print(message)
+    _err.print(_harmless(message))
 
 
 def complain(message: str) -> None:
-    _err.print(message, style="red")
+    _err.print(_harmless(message), style="red")
+
+
+def _harmless(message: str) -> str:
+    """Names and notes may come from a stranger's files, and a terminal obeys control codes."""
+    return "\n".join(_CONTROLS.sub(" ", line) for line in message.split("\n"))
 
 
 def show(

@@ -40,7 +40,8 @@ def prototypes(
     models = Models(models_folder)
     model, study = models.find(name), Study(study_folder)
     if travelling.is_unusable(model):
-        say(f"{model.folder / travelling.DESCRIPTIONS} is damaged, or not of these prototypes.")
+        copy = model.folder / travelling.DESCRIPTIONS
+        say(f"{copy} is damaged, not of these prototypes, or from a newer Morphoscope.")
     rows = prototype_rows(study, model)
     pictures = _pictures(study, models, model) if examples or suffix == ".html" else []
     if examples:

@@ -31,3 +31,13 @@ class EncoderNotDownloaded(EncoderError):
 
 class CohortError(MorphoscopeError):
     """These patients and labels cannot be trained on or evaluated."""
+
+
+class StorageError(OSError):
+    """The disk is full, or the study's database cannot be used. Shown as it is, too.
+
+    It is no MorphoscopeError, which would leave one slide out of a cohort and go on.
+    """
+
+    def __str__(self) -> str:
+        return self.strerror or ""

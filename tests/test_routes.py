@@ -146,7 +146,8 @@ def test_the_viewer_and_the_command_line_agree(client, engine, add, run, banded_
 
 def test_opening_a_slide_downloads_nothing(client, engine, add, models, model, banded_slide):
     recipe = type(model.recipe)("uni", "0" * 40)
-    models.publish("borrowed", recipe, model.arrays(), {"shares": model.shares})
+    card = {key: model.card[key] for key in ("shares", "discovery")}
+    models.publish("borrowed", recipe, model.arrays(), card)
     watch = f"/api/slides/{add(banded_slide).id}/watch?model=borrowed"
     client.post(watch)
     Worker(engine).run_next()

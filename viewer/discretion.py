@@ -13,6 +13,7 @@ _PATH = re.compile(r"(?<![\w.)+-])/[^\s/]|\b[A-Za-z]:[\\/]|\\\\\w")
 _ASK = "The study's owner can see why."
 _IN_GENERAL = {
     "SlideError": f"This slide's file cannot be read. {_ASK}",
+    "StorageError": "Nothing can be saved now: the disk may be full. Tell the study's owner.",
     "MissingScale": "This slide has no pixel size. An editor can enter it in its details.",
     "NoImage": "This slide has imported features but no image.",
     "NoTissue": "No tissue is left to analyse on this slide.",

@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from core.errors import MorphoscopeError
+from core.errors import MorphoscopeError, StorageError
 from viewer.access import Guard
 from viewer.attempts import Attempts
 from viewer.context import Context
@@ -85,7 +85,7 @@ def create_app(context: Context, token: str, site: Site | None = None) -> Guard:
             Mount("/assets", _Assets(directory=ASSETS)),
             Mount("/", WSGIMiddleware(dash.server)),  # type: ignore[arg-type]
         ],
-        exception_handlers={MorphoscopeError: _explain, HTTPException: _explain},
+        exception_handlers=dict.fromkeys((MorphoscopeError, StorageError, HTTPException), _explain),
         max_body_size=MAX_REQUEST_BYTES,
     )
     app.state.context, app.state.site, app.state.dash = context, site, dash
@@ -118,4 +118,6 @@ def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code)
     message = told(person_of(request), str(error), type(error).__name__)
-    return JSONResponse({"error": message}, 422, {"cache-control": "no-store"})
+    # Pages try again after 507, since it may pass.
+    status = 507 if isinstance(error, StorageError) else 422
+    return JSONResponse({"error": message}, status, {"cache-control": "no-store"})

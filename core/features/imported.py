@@ -4,13 +4,15 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import h5py
 import numpy as np
 
+from core.features.hdf5 import Outline, outline
 from core.features.sources import Source
 from core.features.store import FORMAT
-from core.files import digest, publishing
+from core.files import digest, publishing, require_format, require_room
 from core.patches.order import even_order
 from core.recipe import Recipe
 
@@ -33,8 +35,9 @@ def read_receipt(path: Path) -> Receipt | None:
     """None for a file that is missing or damaged, since importing again mends both."""
     try:
         with h5py.File(path, locking=False) as file:
+            require_format(path, found=int(file.attrs["format"]), known=FORMAT)
             return Receipt(**json.loads(file.attrs["receipt"]))
-    except (OSError, KeyError):
+    except (OSError, KeyError, TypeError, ValueError):
         return None
 
 
@@ -45,14 +48,11 @@ def write_imported(path: Path, source: Source, recipe: Recipe, origin: str) -> R
     else:
         order = even_order(source.coords, max(1, int(source.frame.step or 1)))
         frame, positions = asdict(source.frame), hashlib.sha256(source.coords.tobytes()).hexdigest()
-    with publishing(path) as draft:
-        with h5py.File(draft, "w", locking=False) as file:
-            features = file.create_dataset("features", (count, source.dimensions), source.dtype)
-            features[-1] = 0  # HDF5 gives a dataset its place at the first write.
-            offset = features.id.get_offset()
-        values = _scatter(source, draft, offset, np.argsort(order))
+
+    def outlined(values: str) -> tuple[Outline, Receipt]:
         receipt = Receipt(count, origin, digest(recipe.key, values, positions, frame))
-        with h5py.File(draft, "r+", locking=False) as file:
+
+        def describe(file: h5py.File) -> None:
             file.attrs.update(
                 format=FORMAT,
                 recipe=json.dumps(asdict(recipe)),
@@ -62,24 +62,32 @@ def write_imported(path: Path, source: Source, recipe: Recipe, origin: str) -> R
             if source.coords is not None:
                 file["coords"] = source.coords[order]
                 file["coords"].attrs["frame"] = json.dumps(frame)
+
+        return outline((count, source.dimensions), source.dtype, describe), receipt
+
+    # All digests are of one length, so any of them tells where the rows will go.
+    planned, _ = outlined(digest())
+    with publishing(path) as draft, draft.open("wb") as file:
+        require_room(path.parent, planned.stop)
+        around, receipt = outlined(_scatter(source, file, planned.start, np.argsort(order)))
+        around.write(file)
     return receipt
 
 
-def _scatter(source: Source, draft: Path, offset: int, places: np.ndarray) -> str:
+def _scatter(source: Source, file: BinaryIO, offset: int, places: np.ndarray) -> str:
     """Reads in the source's order, which suits compressed files. Returns the values' digest."""
     values, done = hashlib.sha256(), 0
     fits = len(places) * source.dimensions * np.dtype(source.dtype).itemsize <= MAX_HELD_BYTES
     held = np.empty((len(places) if fits else 0, source.dimensions), source.dtype)
-    with draft.open("r+b") as file:
-        for rows in source.chunks():
-            values.update(rows.astype("<f4", copy=False).data)
-            own, done = places[done : done + len(rows)], done + len(rows)
-            if fits:
-                held[own] = rows
-                continue
-            for row, place in zip(rows, own.tolist(), strict=True):
-                file.seek(offset + place * row.nbytes)
-                file.write(row.data)
-        file.seek(offset)
-        file.write(held.data)
+    for rows in source.chunks():
+        values.update(rows.astype("<f4", copy=False).data)
+        own, done = places[done : done + len(rows)], done + len(rows)
+        if fits:
+            held[own] = rows
+            continue
+        for row, place in zip(rows, own.tolist(), strict=True):
+            file.seek(offset + place * row.nbytes)
+            file.write(row.data)
+    file.seek(offset)
+    file.write(held.data)
     return digest(values.hexdigest(), source.dimensions)

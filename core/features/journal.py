@@ -8,12 +8,15 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
+from core.errors import MorphoscopeError
 from core.features.store import CHUNK_ROWS
+from core.files import require_room, storing
 
 _HEADER = struct.Struct("<III")
 
@@ -24,6 +27,14 @@ class FinishedElsewhere(Exception):
 
 def _keys(xy: np.ndarray) -> np.ndarray:
     return (xy[:, 0].astype(np.int64) << 32) + xy[:, 1]
+
+
+@cache
+def _sweep(folder: Path) -> None:
+    """A process that was killed just after it published has left its journal."""
+    for path in folder.glob("*.journal"):
+        if path.with_suffix(".h5").exists():
+            path.unlink(missing_ok=True)
 
 
 class Journal:
@@ -37,6 +48,7 @@ class Journal:
         self._offsets = np.full(len(xy), -1)
         self._dimensions = 0
         self._end = 0
+        _sweep(feature_path.parent)
         with self._locked():
             self._path.touch()
 
@@ -51,6 +63,7 @@ class Journal:
     def append(self, indices: np.ndarray, features: np.ndarray) -> None:
         body = self._xy[indices].astype("<i8").tobytes() + features.astype("<f4").tobytes()
         with self._locked():
+            require_room(self._path.parent, len(body))
             with self._path.open("ab") as file:
                 if file.tell() != self._end:
                     file.truncate(self._end)
@@ -65,7 +78,8 @@ class Journal:
             with self._locked(), self._path.open("rb", buffering=0) as file:
                 for row, offset in zip(features, offsets.tolist(), strict=True):
                     file.seek(offset)
-                    file.readinto(row.data)
+                    if file.readinto(row.data) != row.nbytes:
+                        raise self._cut_short()
             yield features
 
     @contextmanager
@@ -73,11 +87,11 @@ class Journal:
         """Publish the feature file in this block; the journal goes once that has worked."""
         with self._locked():
             yield
-            self._path.unlink()
+            self._path.unlink(missing_ok=True)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        with self._lock:
+        with storing(self._path), self._lock:
             if self._feature_path.exists():
                 raise FinishedElsewhere
             self._catch_up()
@@ -85,7 +99,9 @@ class Journal:
 
     def _catch_up(self) -> None:
         size = self._path.stat().st_size if self._path.exists() else 0
-        if size <= self._end:
+        if size < self._end:
+            raise self._cut_short()
+        if size == self._end:
             return
         with self._path.open("rb") as file:
             file.seek(self._end)
@@ -98,6 +114,9 @@ class Journal:
                 places = np.searchsorted(self._sorted_keys, keys) % len(self._xy)
                 known = np.flatnonzero(self._sorted_keys[places] == keys)
                 self._note(self._by_key[places[known]], known, rows, dimensions)
+
+    def _cut_short(self) -> MorphoscopeError:
+        return MorphoscopeError(f"{self._path} was removed or cut short while in use. Start again.")
 
     def _note(self, indices: np.ndarray, positions: np.ndarray, rows: int, dimensions: int) -> None:
         """Steps over the next batch, which holds these patches at these positions."""

@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 
 from core.errors import MorphoscopeError
+from core.features.hdf5 import NotHeld, own_dataset
 from core.features.placing import Frame
 from core.features.store import CHUNK_ROWS
 
@@ -231,15 +232,12 @@ def _sibling_side(path: Path, coords: np.ndarray) -> float | None:
 
 
 def _dataset(path: Path, file: h5py.File, name: str) -> h5py.Dataset | None:
-    link = file.get(name, getlink=True)
-    if link is None:
-        return None
-    found = file[name] if isinstance(link, h5py.HardLink) else None
-    if not isinstance(found, h5py.Dataset) or found.is_virtual or found.external:
+    try:
+        return own_dataset(file, name) if name in list(file) else None
+    except NotHeld as error:
         raise Unusable(
             path, f"does not hold `{name}` itself, and links are not followed. Copy the data in."
-        )
-    return found
+        ) from error
 
 
 def _require_shape(path: Path, dataset: h5py.Dataset, shape: tuple[int, ...]) -> None:

@@ -1,8 +1,10 @@
 """Finished features: one HDF5 file for each slide, recipe and precision."""
 
 import json
+import logging
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import h5py
 import numpy as np
 
 from core.errors import MorphoscopeError, NoImage
+from core.features.hdf5 import outline, own_dataset
 from core.features.placing import Frame, NoMap, Placed, place
 from core.files import digest, publishing, require_format
 from core.recipe import Recipe
@@ -20,6 +23,10 @@ from core.study.study import Study
 FORMAT = 1
 CHUNK_ROWS = 4096
 PRECISIONS = ("float32", "float16", "int8")
+
+
+class DamagedFeatures(MorphoscopeError):
+    """A stored file is cut short, or is not as it was written."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,23 +62,27 @@ class FeatureFile:
         Without them, a process is started for a slide whose tissue has not been found yet.
         """
         rejected = np.zeros(self.count, bool)
-        with h5py.File(self.path, locking=False) as file:
+        with _opened(self.path, self._slide) as file:
             if "receipt" not in file.attrs:
+                coords = _places(file, "coords", self.count)
                 return Layout(
-                    xy=file["coords"][:],
-                    side_px=int(file["coords"].attrs["patch_size_level0"]),
-                    unreadable_xy=file["unreadable_coords"][:],
-                    warnings=tuple(json.loads(file.attrs["warnings"])),
+                    xy=coords[:],
+                    side_px=int(coords.attrs["patch_size_level0"]),
+                    unreadable_xy=_places(file, "unreadable_coords")[:],
+                    warnings=tuple(map(str, json.loads(file.attrs["warnings"]))),
                     rejected=rejected,
                 )
-            try:
-                if "coords" not in file:
-                    raise NoMap("these features were imported without coordinates")
-                frame = Frame(**json.loads(file["coords"].attrs["frame"]))
-                placed = place(self._study, self._slide, file["coords"][:], frame, decoders)
-            except NoMap as reason:
-                nowhere = np.zeros((self.count, 2), np.int64)
-                placed = Placed(nowhere, 0, (f"There is no map: {reason}.",))
+            source = None
+            if "coords" in list(file):
+                coords = _places(file, "coords", self.count)
+                source = coords[:], Frame(**json.loads(coords.attrs["frame"]))
+        try:
+            if source is None:
+                raise NoMap("these features were imported without coordinates")
+            placed = place(self._study, self._slide, *source, decoders)
+        except NoMap as reason:
+            nowhere = np.zeros((self.count, 2), np.int64)
+            placed = Placed(nowhere, 0, (f"There is no map: {reason}.",))
         return Layout(placed.xy, placed.side_px, placed.xy[:0], placed.warnings, rejected)
 
     def rows(self, start: int, stop: int) -> np.ndarray:
@@ -79,12 +90,13 @@ class FeatureFile:
         start, stop, _ = slice(start, stop).indices(self.count)
         rows = np.empty((max(0, stop - start), self.dimensions), self._dtype)
         with self.path.open("rb") as file:
-            if _stamp(os.fstat(file.fileno())) != self._stamp:
-                raise MorphoscopeError(
-                    f"The features of {self._slide.name} were replaced while in use. Start again."
-                )
             file.seek(self._offset + start * self.dimensions * self._dtype.itemsize)
-            file.readinto(rows.data)
+            whole = file.readinto(rows.data) == rows.nbytes
+            if not whole or _stamp(os.fstat(file.fileno())) != self._stamp:
+                raise MorphoscopeError(
+                    f"The features of {self._slide.name} were replaced or cut short while in use. "
+                    "Start again."
+                )
         if rows.dtype == np.float16 and rows.size > 1:
             import cv2
 
@@ -115,26 +127,56 @@ def imported_path(study: Study, slide_id: str, recipe: Recipe) -> Path:
 def find_features(
     study: Study, slide: Slide, recipe: Recipe, *, exact: bool = False, extra: Layout | None = None
 ) -> FeatureFile | None:
-    """The most precise that are stored, whichever device made them."""
+    """The most precise that are stored, whichever device made them.
+
+    A damaged file that can be made again is set aside, and counts as missing.
+    """
     if recipe.imported:
-        paths, remedy = [imported_path(study, slide.id, recipe)], "and import them again"
-    else:
-        precisions = PRECISIONS[:1] if exact else PRECISIONS
-        paths = [feature_path(study, slide, recipe, precision, extra) for precision in precisions]
-        remedy = "to have them made again"
-    if not (path := next(filter(Path.exists, paths), None)):
-        return None
+        path = imported_path(study, slide.id, recipe)
+        return _open(path, study, slide) if path.exists() else None
+    for precision in PRECISIONS[:1] if exact else PRECISIONS:
+        if (path := feature_path(study, slide, recipe, precision, extra)).exists():
+            try:
+                return _open(path, study, slide)
+            except DamagedFeatures:
+                logging.warning("The features of %s were damaged, and are set aside.", slide.name)
+                path.replace(path.with_suffix(".damaged"))
+    return None
+
+
+def _open(path: Path, study: Study, slide: Slide) -> FeatureFile:
+    with _opened(path, slide) as file:
+        stamp, features = _stamp(path.stat()), own_dataset(file, "features")
+        (count, dimensions), offset = features.shape, int(features.id.get_offset())
+        if features.dtype not in ("<f4", "<f2") or offset + features.nbytes > stamp[0]:
+            raise ValueError("The rows cannot be read by their offsets.")
+        return FeatureFile(path, count, dimensions, features.dtype, offset, stamp, study, slide)
+
+
+@contextmanager
+def _opened(path: Path, slide: Slide) -> Iterator[h5py.File]:
     try:
-        stamp = _stamp(path.stat())
         with h5py.File(path, locking=False) as file:
             require_format(path, found=int(file.attrs["format"]), known=FORMAT)
-            features = file["features"]
-            (count, dimensions), offset = features.shape, int(features.id.get_offset())
-            return FeatureFile(path, count, dimensions, features.dtype, offset, stamp, study, slide)
-    except (OSError, KeyError, TypeError) as error:
-        raise MorphoscopeError(
-            f"The features of {slide.name} are damaged. Delete {path} {remedy}."
+            yield file
+    except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        # With a number, it is the system's error and says nothing about the content.
+        if isinstance(error, OSError) and error.errno:
+            raise MorphoscopeError(
+                f"The features of {slide.name} cannot be read ({os.strerror(error.errno)}). "
+                f"Check {path}."
+            ) from error
+        raise DamagedFeatures(
+            f"The features of {slide.name} are damaged. Delete {path}, and import or extract "
+            "them again."
         ) from error
+
+
+def _places(file: h5py.File, name: str, count: int | None = None) -> h5py.Dataset:
+    places = own_dataset(file, name)
+    if places.shape != (count or len(places), 2) or places.dtype.kind not in "iuf":
+        raise ValueError(f"`{name}` does not hold a place for each patch.")
+    return places
 
 
 def content_digest(study: Study, slide: Slide, recipe: Recipe) -> str:
@@ -143,7 +185,7 @@ def content_digest(study: Study, slide: Slide, recipe: Recipe) -> str:
         return slide.image.fingerprint
     if not (features := find_features(study, slide, recipe)):
         raise missing_features(study, slide, recipe)
-    with h5py.File(features.path, locking=False) as file:
+    with _opened(features.path, slide) as file:
         return str(file.attrs["digest"])
 
 
@@ -165,7 +207,7 @@ def _stamp(status: os.stat_result) -> tuple[int, int]:
 def write_features(
     path: Path, layout: Layout, chunks: Iterable[np.ndarray], *, recipe: Recipe, precision: str
 ) -> None:
-    with publishing(path) as draft, h5py.File(draft, "w", locking=False) as file:
+    def describe(file: h5py.File) -> None:
         file.attrs.update(
             format=FORMAT,
             recipe=json.dumps(asdict(recipe)),
@@ -174,8 +216,12 @@ def write_features(
         )
         file["coords"], file["unreadable_coords"] = layout.xy, layout.unreadable_xy
         file["coords"].attrs["patch_size_level0"] = layout.side_px
-        start = 0
-        for chunk in chunks:
-            shape = (len(layout.xy), chunk.shape[1])
-            file.require_dataset("features", shape, chunk.dtype)[start : start + len(chunk)] = chunk
-            start += len(chunk)
+
+    with publishing(path) as draft, draft.open("wb") as file:
+        for number, chunk in enumerate(chunks):
+            if number == 0:
+                around = outline((len(layout.xy), chunk.shape[1]), chunk.dtype, describe)
+                around.write(file)
+                file.seek(around.start)
+            file.write(np.ascontiguousarray(chunk).data)
+    path.with_suffix(".damaged").unlink(missing_ok=True)

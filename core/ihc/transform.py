@@ -114,7 +114,7 @@ def write_registration(study: Study, he: Slide, ihc: Slide, registration: Regist
         "score": registration.score,
     }
     with publishing(_path(study, he, ihc)) as draft:
-        safetensors.numpy.save_file(arrays, draft, {"facts": json.dumps(facts)})
+        draft.write_bytes(safetensors.numpy.save(arrays, {"facts": json.dumps(facts)}))
 
 
 def read_registration(study: Study, he: Slide, ihc: Slide) -> Registration | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -118,9 +119,9 @@ def train(
         "seen": sorted(marks(study, (s for one in cohort.members for s in one.slides), recipe)),
     }
     arrays = prototype_arrays(prototypes) | classifier.to_arrays()
-    model = models.publish(name, recipe, arrays, card)
+    held_out = partial(write_held_out, study, scores=_by_slide(cohort, scores))
+    model = models.publish(name, recipe, arrays, card, first=held_out)
     keep_copies(study, model)
-    write_held_out(study, model, _by_slide(cohort, scores))
     slides = [slide for member in cohort.members for slide in member.slides[:1]]
     index_samples(engine, model, dict.fromkeys(slides, GALLERY_ROWS))
     study.set("model", model.reference)

@@ -13,9 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
-from filelock import FileLock
 
-from core.errors import MorphoscopeError
+from core.errors import MorphoscopeError, StorageError
 from core.geometry import Box
 from core.pipeline.engine import Engine
 from core.pipeline.tasks import TASKS
@@ -29,6 +28,7 @@ REPORT_EVERY_S = 0.25
 PACE_WINDOW_S = 15
 TIMINGS = 6
 TIMINGS_APART_S = 2
+STORAGE_RETRY_S = 5
 
 
 class _SetAside(Exception):
@@ -55,7 +55,7 @@ class Worker:
             self.jobs.move(job.id, before="running", after="done")
         except _SetAside:
             self.jobs.move(job.id, before="running", after="queued")
-        except MorphoscopeError as error:
+        except (MorphoscopeError, StorageError) as error:
             self.jobs.fail_running(str(error), type(error).__name__)
         except Exception as error:
             logging.exception("A job failed")
@@ -160,10 +160,18 @@ def main(study_folder: Path, models_folder: Path) -> None:
     process = psutil.Process()
     process.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", min(19, process.nice() + 5)))
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    study = Study(study_folder)
-    engine = Engine(study, download=False, runtimes=models_folder)
-    with FileLock(study.folder / "worker.lock"), engine:
-        study.jobs.requeue_running()
+    while True:
+        try:
+            _work(Study(study_folder), models_folder)
+        except StorageError as error:
+            # The database could not even take a job's failure.
+            logging.error("Analysis is paused. %s", error)
+            time.sleep(STORAGE_RETRY_S)
+
+
+def _work(study: Study, models_folder: Path) -> None:
+    study.jobs.requeue_interrupted()
+    with Engine(study, download=False, runtimes=models_folder) as engine:
         worker, idling = Worker(engine), idle_work(engine, Models(models_folder))
         while True:
             if not worker.run_next():

@@ -63,7 +63,7 @@ def write_index(study: Study, model: Model, slide: Slide, index: PatchIndex) -> 
     arrays = {name: getattr(index, name) for name in _ARRAYS}
     facts = json.dumps({"format": FORMAT, "side_px": index.side_px, "complete": index.complete})
     with publishing(Path(_path(study, model, slide))) as draft:
-        safetensors.numpy.save_file(arrays, draft, {"facts": facts})
+        draft.write_bytes(safetensors.numpy.save(arrays, {"facts": facts}))
 
 
 def read_index(study: Study, model: Model, slide: Slide) -> PatchIndex | None:

@@ -1,6 +1,7 @@
 """A model's per-patch results on one slide: a safetensors file that the browser reads as it is."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,7 +49,9 @@ class MapFiles:
                 keys = (self._model.id, self._slide.result_key)
                 self._study.database.run("REPLACE INTO results VALUES (?, ?, ?)", *keys, summary)
         if complete:
-            self.running.unlink(missing_ok=True)
+            # Windows refuses while a page reads it, and the finished file is preferred anyway.
+            with suppress(FileNotFoundError, PermissionError):
+                self.running.unlink()
 
     def read_finished(self) -> SlideMap | None:
         """A damaged map counts as missing: it is made again from the features."""

@@ -3,9 +3,8 @@
 import hashlib
 import json
 import re
-import secrets
-import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -16,12 +15,13 @@ import safetensors.numpy
 from filelock import FileLock
 
 from core.errors import MorphoscopeError
-from core.files import digest, publishing, require_format, timestamp
+from core.files import digest, drafting, publishing, require_format, storing, timestamp
 from core.recipe import Recipe
 
 FORMAT = 1
 CARD = "model.json"
 WEIGHTS = "weights.safetensors"
+MAX_CARD_BYTES = 50_000_000
 _NAME = re.compile(r"\w([\w .+-]{0,78}[\w+-])?")
 
 
@@ -59,33 +59,48 @@ class Model:
     def arrays(self) -> dict[str, np.ndarray]:
         path = self.folder / WEIGHTS
         stored = path.read_bytes() if path.is_file() else b""
-        if hashlib.sha256(stored).hexdigest() != self.card["weights_sha256"]:
-            raise MorphoscopeError(f"{path} is missing or damaged. Copy the model's folder again.")
-        return safetensors.numpy.load(stored)
-
-
-# Pages ask for every model twice a second, and a card lists a digest for each training slide.
-_parse = lru_cache(maxsize=256)(json.loads)
+        if hashlib.sha256(stored).hexdigest() == self.card["weights_sha256"]:
+            with suppress(safetensors.SafetensorError, KeyError):
+                return safetensors.numpy.load(stored)
+        raise MorphoscopeError(f"{path} is missing or damaged. Copy the model's folder again.")
 
 
 def open_model(folder: Path) -> Model:
     path = folder / CARD
     try:
-        card = _parse(path.read_bytes())
-        require_format(path, found=card["format"], known=FORMAT)
-        return Model(
-            folder=folder,
-            name=folder.parent.name,
-            revision=_revision(folder),
-            id=digest(card["recipe"], card["weights_sha256"]),
-            recipe=Recipe.from_json(card["recipe"]),
-            shares=tuple(card["shares"]),
-            card=card,
-        )
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        # A link to a device or a pipe would never end.
+        if not path.is_file() or path.stat().st_size > MAX_CARD_BYTES:
+            raise ValueError(f"no file of under {MAX_CARD_BYTES // 10**6} MB")
+        return _parse(folder, path.read_bytes())
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise MorphoscopeError(
             f"{path} is missing or damaged ({error}). Copy the model's folder again."
         ) from error
+
+
+# Pages ask for every model twice a second, and a card lists a digest for each training slide.
+@lru_cache(maxsize=256)
+def _parse(folder: Path, content: bytes) -> Model:
+    from pydantic import ValidationError
+
+    from core.results.card import Card
+
+    card = json.loads(content)
+    require_format(folder / CARD, found=card["format"], known=FORMAT)
+    try:
+        Card.model_validate_json(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()) from error
+    return Model(
+        folder=folder,
+        name=folder.parent.name,
+        revision=_revision(folder),
+        id=digest(card["recipe"], card["weights_sha256"]),
+        recipe=Recipe.from_json(card["recipe"]),
+        shares=tuple(card["shares"]),
+        card=card,
+    )
 
 
 def check_name(name: str) -> str:
@@ -130,9 +145,15 @@ class Models:
         return self.find(name) if self._revisions(check_name(name)) else None
 
     def publish(
-        self, name: str, recipe: Recipe, arrays: Mapping[str, np.ndarray], card: dict[str, Any]
+        self,
+        name: str,
+        recipe: Recipe,
+        arrays: Mapping[str, np.ndarray],
+        card: dict[str, Any],
+        *,
+        first: Callable[[Model], None] | None = None,
     ) -> Model:
-        """Adds a revision; earlier ones never change."""
+        """Adds a revision; earlier ones never change. `first` stores what it must not lack."""
         home = self.folder / check_name(name)
         weights = safetensors.numpy.save(
             {key: np.ascontiguousarray(a) for key, a in arrays.items()}
@@ -144,16 +165,18 @@ class Models:
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             **card,
         }
-        draft = home / f".{secrets.token_hex(6)}.draft"
-        try:
-            for file, content in (WEIGHTS, weights), (CARD, json.dumps(whole, indent=2).encode()):
+        files = {WEIGHTS: weights, CARD: json.dumps(whole, indent=2).encode()}
+        with storing(home), drafting(home) as draft:
+            for file, content in files.items():
                 with publishing(draft / file) as written:
                     written.write_bytes(content)
             with FileLock(self.folder / ".lock"):
                 number = max(self._revisions(name), default=0) + 1
-                return open_model(draft.rename(home / f"revision-{number}"))
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+                model = _parse(home / f"revision-{number}", files[CARD])
+                if first:
+                    first(model)
+                draft.rename(model.folder)
+        return model
 
     def _revisions(self, name: str) -> dict[int, Path]:
         found = (self.folder / name).glob("revision-*")

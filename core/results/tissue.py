@@ -39,12 +39,20 @@ def tissue_mask(
     study: Study, decoders: Decoders, slide: Slide, settings: TissueSettings
 ) -> TissueMask:
     path = study.folder / "tissue" / f"{digest(slide.key, asdict(settings))}.png"
-    if not path.exists():
+    try:
+        facts = _facts(path)
+    except (OSError, SyntaxError):  # It is missing or damaged.
         decoders.call(_detect, slide.info, slide.require_mpp(), settings, path)
+        facts = _facts(path)
+    return TissueMask(path, Raster(**facts["raster"]), facts["area_mm2"], tuple(facts["warnings"]))
+
+
+def _facts(path: Path) -> dict:
     with Image.open(path) as image:
         facts = json.loads(image.info["morphoscope"])
-    require_format(path, found=facts["format"], known=FORMAT)
-    return TissueMask(path, Raster(**facts["raster"]), facts["area_mm2"], tuple(facts["warnings"]))
+        require_format(path, found=facts["format"], known=FORMAT)
+        image.verify()
+    return facts
 
 
 def ordered_patches(mask: TissueMask, side_px: int, settings: TissueSettings) -> np.ndarray:

@@ -3,13 +3,14 @@
 The folder may be a stranger's, so all that is read from it is checked.
 """
 
+import json
 import re
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 import safetensors.numpy
@@ -25,6 +26,7 @@ from core.study.study import Study
 
 DESCRIPTIONS = "descriptions.json"
 EXAMPLES = "examples.safetensors"
+FORMAT = 1
 MAX_EXAMPLES = 10
 MAX_FILE_BYTES = 50_000_000
 
@@ -45,7 +47,7 @@ class _Entry(BaseModel):
 
 
 class _Copy(BaseModel):
-    format: Literal[1] = 1
+    format: int = Field(FORMAT, le=FORMAT)
     prototype_set: str
     prototypes: list[_Entry | None]
 
@@ -79,6 +81,14 @@ def is_unusable(model: Model) -> bool:
     return _read(model) is None and (model.folder / DESCRIPTIONS).exists()
 
 
+def _is_newer(model: Model) -> bool:
+    path = model.folder / DESCRIPTIONS
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        if 0 < path.stat().st_size <= MAX_FILE_BYTES:
+            return json.loads(path.read_bytes())["format"] > FORMAT
+    return False
+
+
 def keep_copies(study: Study, model: Model) -> bool:
     """Updates every revision with these prototypes. False if `model`'s could not be written."""
     others = Models(model.folder.parents[1]).all()[0]
@@ -95,10 +105,10 @@ def keep_copies(study: Study, model: Model) -> bool:
             for index in range(len(model.shares))
         ]
         copy = _Copy(prototype_set=model.prototype_set, prototypes=entries)
-        for revision in (one for one in revisions if _read(one) != copy):
+        for revision in (one for one in revisions if _read(one) != copy and not _is_newer(one)):
             path = revision.folder / DESCRIPTIONS
             with suppress(OSError):
-                # It may be somebody's only copy, or that of a newer Morphoscope.
+                # It may be somebody's only copy.
                 if is_unusable(revision):
                     path.replace(path.with_suffix(f".unusable-{path.stat().st_mtime_ns}"))
                 with publishing(path) as draft:

@@ -5,7 +5,8 @@ from contextlib import closing
 from pathlib import Path
 
 from core.errors import MorphoscopeError
-from core.files import publishing
+from core.files import publishing, require_format
+from core.study.database import FORMAT
 from core.study.study import DATABASE
 
 
@@ -31,6 +32,9 @@ def _copy(source: Path, draft: Path) -> None:
         closing(sqlite3.connect(source, timeout=60)) as live,
         closing(sqlite3.connect(draft, isolation_level=None)) as copy,
     ):
+        require_format(
+            source, found=live.execute("PRAGMA user_version").fetchone()[0], known=FORMAT
+        )
         # In one step, which reads one snapshot and lets writers go on.
         live.backup(copy)
         # Restoring must not sign in anybody who has signed out since.

@@ -1,14 +1,17 @@
 """The study's SQLite file: its schema, and one connection for each thread."""
 
+import errno
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from core.files import require_format
+from core.errors import StorageError
+from core.files import no_room, require_format
 
-FORMAT = 1
+WAIT_S = 60
 
 SCHEMA = """
 CREATE TABLE slides (
@@ -104,39 +107,82 @@ CREATE TABLE jobs (
 CREATE INDEX jobs_by_state ON jobs (state, kind)
 """
 
+MIGRATIONS = (SCHEMA,)
+"""Each takes a database from one format to the next. Add to them; a released one never changes."""
+
+FORMAT = len(MIGRATIONS)
+
+_DAMAGED = "It is damaged: restore a backup, and keep this file until that has worked."
+_REMEDIES = {
+    sqlite3.SQLITE_BUSY: "Another program holds it: close that, and try again.",
+    sqlite3.SQLITE_CANTOPEN: "Check that you can write to its folder, and that the disk has room.",
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_IOERR: "Check that the disk has room and is connected, and try again.",
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+    sqlite3.SQLITE_READONLY: "Check that you can write to it and to its folder.",
+}
+
 
 class Database:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._local = threading.local()
-        if self._format() == 0:
-            self.run("PRAGMA journal_mode = WAL")
-            with self.transaction():
-                # Another process may have won the race to create it.
-                if self._format() == 0:
-                    for statement in SCHEMA.split(";"):
-                        self.run(statement)
-                    self.run(f"PRAGMA user_version = {FORMAT}")
-        self._observer = sqlite3.connect(path, timeout=60, check_same_thread=False)
+        if self._format() < FORMAT:
+            self._migrate()
+        self._observer = sqlite3.connect(path, timeout=WAIT_S, check_same_thread=False)
         self._observing = threading.Lock()
-        require_format(path, found=self._format(), known=FORMAT)
 
     def run(self, statement: str, *values: object) -> list[sqlite3.Row]:
-        if not hasattr(self._local, "connection"):
-            self._local.connection = sqlite3.connect(self._path, timeout=60, isolation_level=None)
-            self._local.connection.row_factory = sqlite3.Row
-        return self._local.connection.execute(statement, values).fetchall()
+        try:
+            if not hasattr(self._local, "connection"):
+                connection = sqlite3.connect(self._path, timeout=WAIT_S, isolation_level=None)
+                self._local.connection, connection.row_factory = connection, sqlite3.Row
+            return self._local.connection.execute(statement, values).fetchall()
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code == sqlite3.SQLITE_FULL:
+                raise no_room(self._path, str(error)) from error
+            if code in _REMEDIES:
+                raise StorageError(
+                    errno.EBUSY if code == sqlite3.SQLITE_BUSY else errno.EIO,
+                    f"{self._path} cannot be used ({error}). {_REMEDIES[code]}",
+                ) from error
+            raise
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         self.run("BEGIN IMMEDIATE")
         with self._local.connection:
             yield
+            self.run("COMMIT")
 
     def changes(self) -> int:
         """Differs from its last value whenever any process has written since."""
         with self._observing:
             return self._observer.execute("PRAGMA data_version").fetchall()[0][0]
 
+    def _migrate(self) -> None:
+        """All of it or none. Another process may be at it too."""
+        self._use_wal()
+        with self.transaction():
+            for migration in MIGRATIONS[self._format() :]:
+                for statement in migration.split(";"):
+                    self.run(statement)
+            self.run(f"PRAGMA user_version = {FORMAT}")
+
+    def _use_wal(self) -> None:
+        """For this one statement, SQLite fails at once where it would otherwise wait its turn."""
+        deadline = time.monotonic() + WAIT_S
+        while True:
+            try:
+                self.run("PRAGMA journal_mode = WAL")
+                return
+            except StorageError as error:
+                if error.errno != errno.EBUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
     def _format(self) -> int:
-        return self.run("PRAGMA user_version")[0][0]
+        found = self.run("PRAGMA user_version")[0][0]
+        require_format(self._path, found=found, known=FORMAT)
+        return found

@@ -6,6 +6,7 @@ import time
 from dataclasses import astuple, dataclass
 from typing import Any
 
+from core.errors import StorageError
 from core.files import digest
 from core.geometry import Box
 from core.study.database import Database
@@ -168,8 +169,13 @@ class Jobs:
             *(message, kind),
         )
 
-    def requeue_running(self) -> None:
-        self._run("UPDATE jobs SET state = 'queued' WHERE state = 'running'")
+    def requeue_interrupted(self) -> None:
+        """Those that a worker left running, and those that a full disk stopped."""
+        self._run(
+            """UPDATE jobs SET state = 'queued', error = NULL, error_kind = NULL
+               WHERE state = 'running' OR (state = 'failed' AND error_kind = ?)""",
+            StorageError.__name__,
+        )
 
     def _ensure(self, request: Request) -> int:
         return self._run(

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import sqlite3
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -25,12 +24,12 @@ class Study:
         self.folder = folder.resolve()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            self.database = database or Database(self.folder / DATABASE)
-        except (OSError, sqlite3.DatabaseError) as error:
+        except OSError as error:
             raise MorphoscopeError(
                 f"The study in {self.folder} cannot be opened: {error}. "
-                "Give --study a folder that you can write to, or restore its database."
+                "Give --study a folder that you can write to."
             ) from error
+        self.database = database or Database(self.folder / DATABASE)
         self.slides = Slides(self.database)
         self.jobs = Jobs(self.database)
         self.labels = Labels(self.database)

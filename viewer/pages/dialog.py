@@ -10,7 +10,7 @@ import dash_bootstrap_components as dbc
 import flask
 from dash import ClientsideFunction, Dash, Input, ctx, dcc, html, set_props
 
-from core.errors import MorphoscopeError
+from core.errors import MorphoscopeError, StorageError
 from core.study.people import Person
 from viewer.discretion import told
 
@@ -62,7 +62,7 @@ def submits(dash: Dash, name: str) -> Callable[[Callable[..., dict]], Callable[.
         def callback(*values: object) -> None:
             try:
                 outcome = work(*values[len(ctx.inputs_list) :])
-            except MorphoscopeError as error:
+            except (MorphoscopeError, StorageError) as error:
                 message = told(asking(), str(error), type(error).__name__)
                 set_props(f"{name}-error", {"children": message})
                 return
