@@ -24,6 +24,8 @@ SUBJECTS = (
     "memory",
     "desk",
     "reading",
+    "encoding",
+    "fidelity",
     "fitting",
     "commands",
 )

@@ -35,7 +35,7 @@ def limit_memory(encoder, *, patches, error):
         if len(inputs[0]) > patches:
             raise error
 
-    encoder._network.module.register_forward_pre_hook(allocate)
+    encoder.network.module.register_forward_pre_hook(allocate)
     return shapes
 
 

@@ -10,9 +10,10 @@ import pytest
 import torch
 
 from core.errors import MorphoscopeError, NoImage
-from core.features.store import CHUNK_ROWS, content_digest, find_features
+from core.features.store import CHUNK_ROWS, find_features
 from core.pipeline.extract import extract, plan, sample
 from core.pipeline.importing import import_features
+from core.results.marks import marks
 from core.study.study import Study
 from tests import planted
 
@@ -286,8 +287,8 @@ def test_two_studies_agree_on_the_recipe_and_recognise_the_same_data(study, fold
     np.save(folder / "pt_files/different.npy", marked() + 1)
     recipe = import_features(study, folder / "h5_files", "x").recipe
     assert import_features(other, folder / "pt_files", "x").recipe == recipe
-    digests = [content_digest(other, slide, recipe) for slide in other.slides.all()]
-    assert digests[0] != digests[1] == content_digest(study, study.slides.find("s"), recipe)
+    digests = [marks(other, [slide], recipe) for slide in other.slides.all()]
+    assert digests[0] != digests[1] == marks(study, [study.slides.find("s")], recipe)
 
 
 def test_missing_features_name_what_is_wanted_and_what_is_there(engine, study, folder, model):

@@ -59,9 +59,11 @@ export function showJob(host, job, { heading, remedies = () => [], retry = true 
 }
 
 const HEADINGS = {
+  compare: "Comparing methods",
   demo: "Preparing the demo",
   discover: "Finding tissue patterns",
   download: "Fetching the encoder",
+  evaluate: "Evaluating",
   import: "Importing features",
   train: "Training",
 };

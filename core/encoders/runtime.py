@@ -1,4 +1,4 @@
-"""Turns patches into features."""
+"""Turns patches into features, in torch."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -6,7 +6,9 @@ from contextlib import nullcontext
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from core.encoders.cuda import Pipeline
 from core.encoders.device import precision
 from core.encoders.networks import load_network
 from core.encoders.registry import resolve
@@ -26,17 +28,19 @@ class Encoder:
         self.batch_size = _BATCH_SIZES[device]
         self._device = device
         self._title = source.title
+        self._pipeline = None
         if device == "cuda":
+            self._pipeline = Pipeline(self._forward, may_compile=not exact)
             # By default cuDNN rounds the inputs of float32 convolutions to 10 bits.
             torch.backends.cudnn.allow_tf32 = False
         try:
             # Networks are built on the CPU, so no GPU's generator is drawn from.
             with torch.random.fork_rng(devices=[]):
-                self._network = load_network(weights.path, source.spec)
-            self._network.module.to(device, torch.float32).eval()
+                self.network = load_network(weights.path, source.spec)
+            self.network.module.to(device, torch.float32).eval()
             self._mean, self._std = (
                 255 * torch.tensor(values, dtype=torch.float32, device=device).view(-1, 1, 1)
-                for values in (self._network.mean, self._network.std)
+                for values in (self.network.mean, self.network.std)
             )
         # Someone else's files and settings fail inside the libraries with any type of error.
         except Exception as error:
@@ -44,22 +48,18 @@ class Encoder:
 
     def start(self, patches: NDArray[np.uint8]) -> Callable[[], NDArray[np.float32]]:
         """Begins `encode`; calling the result waits for it. Start the next batch before waiting."""
-        features = self.encode(patches)
-        return lambda: features
-
-    def encode(self, patches: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """(n, 224, 224, 3) RGB -> (n, dim)."""
         if patches.dtype != np.uint8 or patches.shape[1:] != (PATCH_PX, PATCH_PX, 3):
             raise ValueError(
                 f"Expected uint8 (n, 224, 224, 3), not {patches.dtype} {patches.shape}"
             )
         if not len(patches):
-            return self.encode(np.zeros((1, *patches.shape[1:]), np.uint8))[:0]
+            blank = self.start(np.zeros((1, *patches.shape[1:]), np.uint8))
+            return lambda: blank()[:0]
         parts, done = [], 0
         while done < len(patches):
             batch = patches[done : done + self.batch_size]
             try:
-                parts.append(self._encode_batch(batch))
+                parts.append(self._start_batch(batch))
                 done += len(batch)
             except (RuntimeError, MemoryError, ValueError, TypeError, AssertionError) as error:
                 if not _is_out_of_memory(error):
@@ -67,10 +67,16 @@ class Encoder:
                         f"{self._title} cannot encode a {PATCH_PX} px RGB patch "
                         f"({_briefly(error)}). Choose another encoder."
                     ) from error
-                if len(batch) == 1:
+                if self.batch_size == 1:
                     raise EncoderError(self._explain_memory()) from error
-                self.batch_size = len(batch) // 2
-        features = np.concatenate(parts)
+                self.batch_size //= 2
+        return lambda: self._finite(np.concatenate([part() for part in parts]))
+
+    def encode(self, patches: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """(n, 224, 224, 3) RGB -> (n, dim)."""
+        return self.start(patches)()
+
+    def _finite(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
         if not np.isfinite(features).all():
             remedy = "Use --exact" if self.precision == "float16" else "Get a fresh copy of it"
             raise EncoderError(
@@ -80,16 +86,23 @@ class Encoder:
         return features
 
     @torch.inference_mode()
-    def _encode_batch(self, batch: NDArray[np.uint8]) -> NDArray[np.float32]:
-        # Bytes travel to the device, a quarter of the size of floats. torch wants them writable.
+    def _start_batch(self, batch: NDArray[np.uint8]) -> Callable[[], NDArray[np.float32]]:
+        if self._pipeline:
+            return self._pipeline.start(batch, self.batch_size)
+        # torch wants the bytes writable.
         pixels = torch.from_numpy(np.require(batch, requirements=["C", "W"])).to(self._device)
-        pixels = pixels.permute(0, 3, 1, 2).contiguous().float().sub_(self._mean).div_(self._std)
+        return self._forward(pixels).cpu().numpy
+
+    def _forward(self, pixels: Tensor) -> Tensor:
+        """Bytes travel to the device, a quarter of the size of floats, and are normalised there."""
+        pixels = (pixels.permute(0, 3, 1, 2).float() - self._mean) / self._std
+        # timm and transformers both use torch's fused attention, which is fastest in float16.
         with (
             torch.autocast("cuda", torch.float16) if self.precision == "float16" else nullcontext()
         ):
-            features = self._network.features(pixels)
+            features = self.network.features(pixels)
         # A class token is a view that would keep all the other tokens alive.
-        return features.float().contiguous().cpu().numpy()
+        return features.float().contiguous()
 
     def _explain_loading(self, weights: Weights, error: Exception) -> str:
         if _is_out_of_memory(error):

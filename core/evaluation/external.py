@@ -1,19 +1,13 @@
 """Who a frozen model is evaluated on, and who must not count because it learnt from them."""
 
-from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from core.errors import CohortError, MorphoscopeError
 from core.evaluation.cohort import Cohort, Question, gather
 from core.evaluation.subsets import named_classes
-from core.features.store import content_digest
-from core.files import digest
-from core.labels.ids import barcode_patient
-from core.recipe import Recipe
+from core.results.marks import marks
 from core.results.models import Model
 from core.results.patients import held_out_scores
-from core.study.slides import Slide
 from core.study.study import Study
 
 
@@ -28,23 +22,6 @@ class Evaluation:
     by: tuple[str, ...] = ()
     held_out: bool = False
     """The training patients instead of new ones, each with their score from cross-validation."""
-
-
-def marks(study: Study, slides: Iterable[Slide], recipe: Recipe) -> set[str]:
-    """Digests by which these slides, or their patients, are recognised in any study.
-
-    Of patients' ids only TCGA's are taken: they are public, and mean the same person everywhere.
-    """
-    found = set()
-    for slide in slides:
-        if slide.image:
-            found.add(slide.image.fingerprint)
-        if recipe.imported and slide.imported:
-            with suppress(MorphoscopeError):
-                found.add(content_digest(study, replace(slide, image=None), recipe))
-        if barcode := barcode_patient(slide.name) or barcode_patient(slide.patient or ""):
-            found.add(digest(barcode))
-    return found
 
 
 def cohort_for(study: Study, model: Model, asked: Evaluation) -> Cohort:

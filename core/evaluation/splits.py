@@ -4,7 +4,6 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.model_selection import StratifiedGroupKFold
 
 MIN_TO_TRAIN = 3
 """Bags of each class on the training side of any split."""
@@ -20,6 +19,9 @@ def stratified_folds(
     positive: np.ndarray, groups: np.ndarray, count: int, seed: int
 ) -> list[Split]:
     """Each bag is tested once. With fewer groups than `count`, there is a fold for each group."""
+    # Applying a model needs only `Split`, and is spared this second of importing.
+    from sklearn.model_selection import StratifiedGroupKFold
+
     names, numbers = np.unique(groups, return_inverse=True)
     if (count := min(count, len(names), int(np.bincount(positive).max()))) < 2:
         return []

@@ -179,16 +179,6 @@ def _places(file: h5py.File, name: str, count: int | None = None) -> h5py.Datase
     return places
 
 
-def content_digest(study: Study, slide: Slide, recipe: Recipe) -> str:
-    """Tells whether two slides are the same data, whatever their names and studies."""
-    if slide.image:
-        return slide.image.fingerprint
-    if not (features := find_features(study, slide, recipe)):
-        raise missing_features(study, slide, recipe)
-    with _opened(features.path, slide) as file:
-        return str(file.attrs["digest"])
-
-
 def missing_features(study: Study, slide: Slide, recipe: Recipe) -> MorphoscopeError:
     """The error for features that are not stored and cannot be computed."""
     held = "; ".join(one.title for one in study.recipes() if find_features(study, slide, one))

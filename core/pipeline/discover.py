@@ -11,10 +11,11 @@ from core.features.bags import equal_quotas
 from core.features.store import find_features
 from core.pipeline.engine import Engine
 from core.pipeline.extract import ENCODING, plan, sample
-from core.pipeline.loading import discovery_card, prototype_arrays, seen_digests
+from core.pipeline.loading import discovery_card, prototype_arrays
 from core.progress import QUIET, Progress
 from core.prototypes.settings import DiscoverySettings
 from core.recipe import Recipe
+from core.results.marks import marks
 from core.results.models import Model, Models, check_name
 from core.results.regions import excluded
 from core.study.slides import Slide
@@ -55,8 +56,10 @@ def discover(
 
     features = np.concatenate(list(samples.values()))
     found = find_prototypes(features, settings, device=engine.device, progress=progress)
-    seen = sorted(seen_digests(engine.study, list(samples), recipe))
-    card = discovery_card(found, recipe, settings, patches=len(features), seen=seen)
+    seen = marks(engine.study, samples, recipe)
+    card = discovery_card(
+        found, recipe, settings, patches=len(features), slides=len(samples), seen=seen
+    )
     card["synthetic"] = bool(engine.study.setting("synthetic"))
     model = models.publish(name, recipe, prototype_arrays(found.prototypes), card)
     index_samples(engine, model, {slide: len(rows) for slide, rows in samples.items() if len(rows)})

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from core.encoders.int8.compiled import IS_X86, Compiled
 from core.encoders.registry import canonical, default_encoder
 from core.encoders.weights import fetch
 from core.errors import MorphoscopeError
@@ -14,6 +15,7 @@ from core.slides.decoders import Decoders
 from core.study.study import Study
 
 if TYPE_CHECKING:
+    from core.encoders.int8.runtime import ByteEncoder
     from core.encoders.runtime import Encoder
 
 
@@ -36,6 +38,7 @@ class Engine:
         self.readers = min(8, max(1, (os.cpu_count() or 1) // 2)) if readers is None else readers
         self.decoders = Decoders(self.readers)
         self._loaded: dict[tuple[str, str, bool], Encoder] = {}
+        self._byte_encoder: tuple[Compiled, ByteEncoder] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -49,10 +52,29 @@ class Engine:
 
         return best_device()
 
+    def compiled(self, recipe: Recipe) -> Compiled | None:
+        """Where the 8-bit form of the recipe's encoder belongs, if this machine could use one."""
+        if self.runtimes and IS_X86 and self.device == "cpu":
+            return Compiled.of(self.runtimes, recipe)
+        return None
+
     def encoder(
         self, recipe: Recipe, *, exact: bool = False, progress: Progress = QUIET
-    ) -> "Encoder":
-        key = (recipe.encoder, recipe.revision, exact)
+    ) -> "Encoder | ByteEncoder":
+        """The fastest that is faithful."""
+        if exact or not ((compiled := self.compiled(recipe)) and compiled.faithful):
+            return self.torch_encoder(recipe, exact=exact, progress=progress)
+        if self._byte_encoder is None or self._byte_encoder[0] != compiled:
+            progress.update("Loading the encoder")
+            from core.encoders.int8.runtime import ByteEncoder
+
+            self._loaded.clear()
+            self._byte_encoder = compiled, ByteEncoder(compiled)
+        return self._byte_encoder[1]
+
+    def torch_encoder(self, recipe: Recipe, *, exact: bool, progress: Progress) -> "Encoder":
+        # Only CUDA has a lower precision in torch.
+        key = (recipe.encoder, recipe.revision, exact and self.device == "cuda")
         if key not in self._loaded:
             weights = fetch(
                 recipe.encoder, revision=recipe.revision, download=self.download, progress=progress
@@ -61,6 +83,7 @@ class Engine:
             from core.encoders.runtime import Encoder
 
             self._loaded.clear()
+            self._byte_encoder = None
             self._loaded[key] = Encoder(weights, device=self.device, exact=exact)
         return self._loaded[key]
 

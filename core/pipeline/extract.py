@@ -25,6 +25,7 @@ from core.geometry import side_px
 from core.patches.batches import Batch, in_batches
 from core.patches.order import Waiting, along_curve
 from core.patches.prepare import Prepared, prepare_patches
+from core.pipeline.compiling import compile_if_worthwhile
 from core.pipeline.engine import Engine
 from core.progress import QUIET, Progress
 from core.recipe import Recipe
@@ -89,8 +90,8 @@ def extract(
     encoded = 0
     while not (features := find_features(engine.study, slide, recipe, exact=exact, extra=extra)):
         try:
-            work = _Work(engine, slide, recipe, exact=exact, progress=progress, extra=extra)
-            encoded = work.encode(len(work.layout.xy), listener)
+            work = _Work(engine, slide, recipe, progress, listener, exact=exact, extra=extra)
+            encoded = work.encode(len(work.layout.xy))
             work.publish()
         except FinishedElsewhere:
             continue
@@ -107,8 +108,8 @@ def sample(
     slide.require_he()
     while not (features := find_features(engine.study, slide, recipe)):
         try:
-            work = _Work(engine, slide, recipe, exact=False, progress=progress)
-            work.encode(min(count, len(work.layout.xy)), None)
+            work = _Work(engine, slide, recipe, progress)
+            work.encode(min(count, len(work.layout.xy)))
             if not (wanted := work.first(count)).all():
                 indices = np.flatnonzero(wanted & work.journal.stored)
                 rows = np.concatenate(list(work.journal.chunks(indices)))
@@ -125,13 +126,25 @@ class _Work:
         engine: Engine,
         slide: Slide,
         recipe: Recipe,
-        *,
-        exact: bool,
         progress: Progress,
+        listener: Listener | None = None,
+        *,
+        exact: bool = False,
         extra: Layout | None = None,
     ) -> None:
         self.engine, self.slide, self.recipe, self.progress = engine, slide, recipe, progress
         self.layout = extra or plan(engine, slide, recipe, progress)
+        self.listener = listener
+        if not exact:
+            compile_if_worthwhile(
+                engine,
+                slide,
+                recipe,
+                self.layout,
+                plan=partial(plan, engine, recipe=recipe),
+                progress=progress,
+                listener=listener,
+            )
         self.encoder = engine.encoder(recipe, exact=exact, progress=progress)
         self.path = feature_path(engine.study, slide, recipe, self.encoder.precision, extra)
         self.journal = Journal(self.path, self.layout.xy)
@@ -141,9 +154,9 @@ class _Work:
         """Marks the start of the order that holds `count` patches not known to be blank."""
         return np.cumsum(~self.layout.rejected) <= count
 
-    def encode(self, count: int, listener: Listener | None) -> int:
+    def encode(self, count: int) -> int:
         """Tries each of the first `count` patches that is not stored; returns how many worked."""
-        if listener:
+        if listener := self.listener:
             self._replay(listener)
         untried, rejected = np.ones(len(self.layout.xy), bool), self.layout.rejected
         encoded, self._total = 0, count

@@ -1,21 +1,17 @@
 """A model's numbers, between its folder and the device."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import asdict
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from core.features.store import content_digest
 from core.files import digest
 from core.prototypes.arrays import under_prefix, with_prefix
 from core.prototypes.settings import DiscoverySettings
 from core.recipe import Recipe
 from core.results.models import Model
-from core.study.slides import Slide
-from core.study.study import Study
 
 if TYPE_CHECKING:
     from core.heads.classifier import Classifier
@@ -35,7 +31,8 @@ def discovery_card(
     settings: DiscoverySettings,
     *,
     patches: int,
-    seen: list[str],
+    slides: int,
+    seen: set[str],
 ) -> dict[str, Any]:
     arrays = sorted(found.prototypes.to_arrays().items())
     numbers = hashlib.sha256(b"".join(array.tobytes() for _, array in arrays)).hexdigest()
@@ -43,16 +40,11 @@ def discovery_card(
         "id": digest(recipe.key, numbers),
         "settings": asdict(settings),
         "patches": patches,
-        "slides": len(seen),
+        "slides": slides,
         "warnings": found.warnings,
-        "seen": seen,
+        "seen": sorted(seen),
     }
     return {"shares": found.shares, "discovery": facts}
-
-
-def seen_digests(study: Study, slides: Sequence[Slide], recipe: Recipe) -> list[str]:
-    """They let a model recognise a slide that it has learnt from, and name nobody."""
-    return [content_digest(study, slide, recipe) for slide in slides]
 
 
 @lru_cache(maxsize=2)

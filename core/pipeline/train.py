@@ -16,7 +16,6 @@ from core.evaluation.crossvalidation import (
     evaluation_json,
     plan_folds,
 )
-from core.evaluation.external import marks
 from core.features.bags import Bag, equal_samples, held_if_small
 from core.heads.classifier import Classifier
 from core.heads.fitting import SAMPLE_ROWS, fit_classifier
@@ -24,13 +23,14 @@ from core.heads.screen import Screen
 from core.heads.settings import TrainingSettings
 from core.pipeline.engine import Engine
 from core.pipeline.indexing import index_samples
-from core.pipeline.loading import discovery_card, load, prototype_arrays, seen_digests
+from core.pipeline.loading import discovery_card, load, prototype_arrays
 from core.pipeline.regions import patches_in_use
 from core.progress import QUIET, Progress, Within
 from core.prototypes.discovery import find_prototypes
 from core.prototypes.prototypes import Prototypes
 from core.prototypes.settings import DiscoverySettings
 from core.recipe import Recipe
+from core.results.marks import marks
 from core.results.models import Model, Models, check_name
 from core.results.naming import named_prototypes
 from core.results.patients import write_held_out
@@ -82,9 +82,9 @@ def train(
     screen = _screen(engine, earlier) if earlier and earlier.recipe == recipe else None
     cohort, bags = with_features(engine, cohort, recipe, screen, failures, progress)
     folds = plan_folds(cohort, settings.folds, settings.seed)
-    seen = [seen_digests(study, member.slides, recipe) for member in cohort.members]
+    seen = [marks(study, member.slides, recipe) for member in cohort.members]
     learner = Learner(cohort, bags, settings, engine.device, kept=keep is not None)
-    everyone, all_seen = np.arange(len(bags)), sorted({one for some in seen for one in some})
+    everyone, all_seen = np.arange(len(bags)), set[str]().union(*seen)
     if keep:
         prototypes = load(keep, engine.device)[0]
         card = {key: keep.card[key] for key in ("shares", "discovery")}
@@ -95,7 +95,12 @@ def train(
         )
         prototypes = found.prototypes
         card = discovery_card(
-            found, recipe, learner.discovery, patches=len(features), seen=all_seen
+            found,
+            recipe,
+            learner.discovery,
+            patches=len(features),
+            slides=sum(len(member.slides) for member in cohort.members),
+            seen=all_seen,
         )
 
     def fit(members: np.ndarray, within: Progress) -> Classifier:
@@ -116,7 +121,7 @@ def train(
         "threshold": classifier.blend.threshold,
         "scales": _scales(classifier, bags, progress),
         "evaluation": evaluation_json(cohort, scores, chosen, settings.seed),
-        "seen": sorted(marks(study, (s for one in cohort.members for s in one.slides), recipe)),
+        "seen": sorted(all_seen),
     }
     arrays = prototype_arrays(prototypes) | classifier.to_arrays()
     held_out = partial(write_held_out, study, scores=_by_slide(cohort, scores))

@@ -2,15 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
-import h5py
-
-from core.features.store import imported_path
 from core.results.audience import INSIDER, Audience
 from core.results.maps import finished_summaries
+from core.results.marks import marks
 from core.results.models import Model
 from core.results.naming import named_prototypes
 from core.results.palette import prototype_name
@@ -99,21 +95,5 @@ def _trained_on(study: Study, model: Model, slides: Sequence[Slide]) -> set[str]
         return set()
     scores, seen = held_out_scores(study, model), set(model.training["seen"])
     owners = {slide.owner for slide in slides if slide.id in scores}
-
-    def content(slide: Slide) -> str | None:
-        if slide.image:
-            return slide.image.fingerprint
-        return _imported_digest(imported_path(study, slide.id, model.recipe), slide.imported)
-
     others = [slide for slide in slides if slide.owner not in owners]
-    return owners | {slide.owner for slide in others if content(slide) in seen}
-
-
-@lru_cache(maxsize=50_000)
-def _imported_digest(path: Path, version: str | None) -> str | None:
-    """Remembered until the next import, since opening thousands of files takes seconds."""
-    try:
-        with h5py.File(path, locking=False) as file:
-            return str(file.attrs["digest"])
-    except (OSError, KeyError):
-        return None
+    return owners | {slide.owner for slide in others if marks(study, [slide], model.recipe) & seen}

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from core.errors import MorphoscopeError
-from core.features.store import content_digest, find_features
 from core.files import digest
+from core.results.marks import marks
 from core.results.models import Model
 from core.study.jobs import Request
 from core.study.slides import Slide
@@ -74,9 +74,7 @@ def training_record(study: Study, model: Model, slides: Sequence[Slide]) -> dict
         if rows := study.database.run(query, model.id, slide.id):
             own = slide is slides[0] or model.training["unit"] == "patient"
             return {"held_out": json.loads(rows[0]["score"]) if own else None}
-    seen = set(model.training["seen"])
-    known = [one for one in slides if one.image or find_features(study, one, model.recipe)]
-    if any(content_digest(study, slide, model.recipe) in seen for slide in known):
+    if marks(study, slides, model.recipe) & set(model.training["seen"]):
         return {"held_out": None}
     return None
 

@@ -9,7 +9,7 @@ def training_facts(model: Model) -> dict[str, str]:
     low, high = evaluation["auc_interval"]
     screened = "; patches marked as artefact are left out" * training["screened"]
     grouping = training["group_by"] or "patient"
-    classes = ", ".join(f"{count:,} {training[side]}" for side, count in counts.items())
+    classes = ", ".join(f"{training[side]} ({count:,})" for side, count in counts.items())
     return {
         "Predicts": f"{training['target']}: {training['positive']} against {training['negative']}",
         "Cohort": f"{sum(counts.values()):,} {unit}s: {classes}",

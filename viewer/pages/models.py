@@ -5,7 +5,6 @@ from dash import Dash, Input, Output, dcc, html
 from core.errors import MorphoscopeError
 from core.results import figures
 from core.results.findings import Case, Plot
-from core.results.findings_files import PLOT_CONFIG as PLOT_CONFIG
 from core.results.models import Model
 from core.results.naming import named_prototypes
 from core.results.patients import held_out_scores

@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from core.results import travelling
 from core.results.atlas import atlas, figures_of, prototype_rows, table, typical_pictures
+from core.results.findings_files import PLOT_CONFIG
 from core.results.gallery import KINDS, Patch, Sample, gallery, sample_of
 from core.results.models import Model
 from core.results.naming import describe, descriptions_of, named_prototypes
@@ -19,7 +20,6 @@ from core.results.palette import COLOUR_PATTERN, prototype_colour
 from core.results.patch_map import map_figure, map_patches
 from core.study.descriptions import MAX_DESCRIPTION, MAX_NAME, Description, history
 from core.study.people import Role
-from viewer.pages.models import PLOT_CONFIG
 from viewer.routes.blinding import blinded
 from viewer.routes.guarded import Guarded, body_of, person_of
 from viewer.routes.lookup import context_of, download, fresh_json, model_of

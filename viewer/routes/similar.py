@@ -10,7 +10,7 @@ from core.results.similar import find_similar
 from core.study.people import Role
 from viewer.routes.blinding import require_seen
 from viewer.routes.guarded import Guarded
-from viewer.routes.lookup import box_of, context_of, model_of, slide_of
+from viewer.routes.lookup import box_of, context_of, fresh_bytes, model_of, slide_of
 
 
 def similar(request: Request) -> Response:
@@ -34,9 +34,7 @@ def similar(request: Request) -> Response:
     ]
     summary = json.dumps({"matches": matches, "searched": found.searched})
     content = safetensors.numpy.save({"similarity": found.here}, {"summary": summary})
-    return Response(
-        content, headers={"cache-control": "no-store"}, media_type="application/octet-stream"
-    )
+    return fresh_bytes(content)
 
 
 ROUTES = [Guarded("/api/slides/{slide}/similar/{box}", similar, Role.viewer)]

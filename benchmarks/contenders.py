@@ -1,0 +1,157 @@
+"""One contender turns the first patches of a slide into features, and prints how long it took.
+
+    python contenders.py plain|lazyslide|morphoscope JOB.json
+
+Each imports only what it uses, because LazySlide lives in an environment of its own.
+"""
+
+import itertools
+import json
+import sys
+import time
+from pathlib import Path
+
+STARTED = time.perf_counter()
+PATCH_PX = 224
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def load(folder, device, layout):
+    import torch
+
+    if "architecture" in json.loads(Path(folder, "config.json").read_text()):
+        import timm
+
+        model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
+        forward = model
+    else:
+        from transformers import AutoModel
+
+        model = AutoModel.from_pretrained(folder)
+
+        def forward(pixels):
+            return model(pixels).last_hidden_state[:, 0]
+
+    layout = getattr(torch, layout)
+    model.eval().to(device, memory_format=layout)
+    return lambda pixels: forward(pixels.contiguous(memory_format=layout))
+
+
+def transform():
+    import torch
+    from torchvision.transforms import v2
+
+    resize = v2.Resize((PATCH_PX, PATCH_PX), v2.InterpolationMode.BICUBIC)
+    steps = v2.ToImage(), resize, v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)
+    return v2.Compose(steps)
+
+
+class Patches:
+    def __init__(self, job, count):
+        self.path, self.side, self.xy = job["slide"], job["side"], job["xy"][:count]
+        self.transform, self.slide = transform(), None
+
+    def __len__(self):
+        return len(self.xy)
+
+    def __getitem__(self, index):
+        import openslide
+
+        self.slide = self.slide or openslide.OpenSlide(self.path)
+        region = self.slide.read_region(self.xy[index], 0, (self.side, self.side))
+        return self.transform(region.convert("RGB"))
+
+
+def plain(job):
+    """It is handed the patches' positions, so its start is spared finding the tissue."""
+    import torch
+
+    device = job["device"]
+    model = load(job["weights"], device, job["layout"])
+
+    @torch.inference_mode()
+    def run(count, batch, workers, compiled):
+        options = {"num_workers": workers, "pin_memory": device == "cuda"}
+        with torch.autocast("cuda", enabled=device == "cuda"):
+            for pixels in torch.utils.data.DataLoader(Patches(job, count), batch, **options):
+                model(pixels.to(device)).cpu()
+
+    return race(run, job, compiling=False)
+
+
+def lazyslide(job):
+    import lazyslide as zs
+    from wsidata import open_wsi
+    from wsidata.io import subset_tiles
+
+    model = load(job["weights"], job["device"], job["layout"])
+    slide = open_wsi(job["slide"], store=None)
+    zs.pp.find_tissues(slide)
+    zs.pp.tile_tissues(slide, PATCH_PX, mpp=0.5)
+
+    def run(count, batch, workers, compiled):
+        import torch
+
+        subset_tiles(slide, "tiles", list(range(count)), new_key="timed")
+        zs.tl.feature_extraction(
+            slide,
+            torch.compile(model) if compiled else model,
+            model_name="timed",
+            tile_key="timed",
+            transform=transform(),
+            device=job["device"],
+            amp=job["device"] == "cuda",
+            batch_size=batch,
+            num_workers=workers,
+            pbar=False,
+        )
+
+    return race(run, job, compiling=job["compile"])
+
+
+def race(run, job, *, compiling):
+    """Times the best of several settings. Finding them, and compiling, are not counted."""
+    ready_s = time.perf_counter() - STARTED
+
+    def per_s(count, settings):
+        started = time.perf_counter()
+        run(count, *settings)
+        return count / (time.perf_counter() - started)
+
+    run(1, 1, 0, False)
+    trial = max(job["batches"]) if job["device"] == "cpu" else job["count"]
+    choices = itertools.product(job["batches"], job["workers"], [False])
+    best = max(choices, key=lambda settings: per_s(trial, settings))
+    finalists = [best]
+    if compiling:
+        finalists.append((*best[:2], True))
+        run(best[0], *finalists[1])
+    rate, settings = max((per_s(job["count"], settings), settings) for settings in finalists)
+    words = "batch {}, {} readers".format(*settings) + ", compiled" * settings[2]
+    return {"ready_s": ready_s, "per_s": rate, "settings": words}
+
+
+def morphoscope(job):
+    from core.pipeline.engine import Engine
+    from core.pipeline.extract import ENCODING, sample
+    from core.progress import Progress
+    from core.study.study import Study
+
+    class Stopwatch(Progress):
+        ready = 0.0
+
+        def update(self, stage, done=0, total=0):
+            self.ready = self.ready or (time.perf_counter() if stage == ENCODING else 0.0)
+
+    study, watch = Study(Path(job["study"])), Stopwatch()
+    with Engine(study, download=False, runtimes=Path(job["models"])) as engine:
+        recipe = engine.recipe(job["encoder"])
+        rows, _ = sample(engine, study.slides.all()[0], recipe, job["count"], progress=watch)
+        rate = len(rows) / (time.perf_counter() - watch.ready)
+        precision = engine.encoder(recipe).precision
+    return {"ready_s": watch.ready - STARTED, "per_s": rate, "settings": precision}
+
+
+if __name__ == "__main__":
+    contender = {"plain": plain, "lazyslide": lazyslide, "morphoscope": morphoscope}[sys.argv[1]]
+    print(json.dumps(contender(json.loads(Path(sys.argv[2]).read_text()))))

@@ -1,0 +1,71 @@
+"""A timm ResNet's graph: 8-bit convolutions, with the stem and the residual sums in float32."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
+
+from core.encoders.int8.layers import (
+    Signal,
+    Unsupported,
+    byte_convolution,
+    float_convolution,
+    to_bytes,
+)
+from core.encoders.int8.library import op
+from core.encoders.int8.rounding import round_layer, with_headroom
+
+MAX_ROWS = 4096
+
+
+def resnet_graph(resnet: Any, pixels: Signal, report: Callable[[int, int], None]) -> Signal:
+    """Normalised (n, 3, 224, 224) -> (n, dim)."""
+    stem = _fused(resnet.conv1, resnet.bn1)
+    node = float_convolution(pixels.node, stem.weight, stem.bias, stem.stride[0], stem.padding[0])
+    node = op.max_pool(op.relu(node), [2, 2], [1, 1], [1, 1], [1, 1], [3, 3]).output(0)
+    image = Signal(node, functional.max_pool2d(stem(pixels.samples).relu(), 3, 2, 1))
+    blocks = [*resnet.layer1, *resnet.layer2, *resnet.layer3, *resnet.layer4]
+    for index, block in enumerate(blocks):
+        report(index, len(blocks))
+        branch = _relu(_convolve(image, block.conv1, block.bn1))
+        branch = _convolve(branch, block.conv2, block.bn2)
+        if hasattr(block, "conv3"):
+            branch = _convolve(_relu(branch), block.conv3, block.bn3)
+        if block.downsample:
+            image = _convolve(image, *block.downsample[:2])
+        image = _relu(Signal(op.add(branch.node, image.node), branch.samples + image.samples))
+    return Signal(op.reduce_mean(image.node, [2, 3]), image.samples.mean((2, 3)))
+
+
+def _fused(convolution: nn.Module, norm: nn.Module) -> Any:
+    if not (type(convolution) is nn.Conv2d and convolution.groups == 1):
+        raise Unsupported
+    if not isinstance(norm, nn.BatchNorm2d):
+        raise Unsupported
+    return fuse_conv_bn_eval(convolution, norm)
+
+
+def _convolve(image: Signal, convolution: nn.Module, norm: nn.Module) -> Signal:
+    """Of an image that has been through a ReLU, so that zero is its least value and its padding."""
+    fused = _fused(convolution, norm)
+    side, stride = fused.kernel_size[0], fused.stride[0]
+    high = with_headroom(image.samples.amax((2, 3)))[1]
+    weight = fused.weight.flatten(2).transpose(1, 2)
+    layer = round_layer(weight, fused.bias, _windows(image.samples, side), (0 * high, high))
+    node = byte_convolution(to_bytes(image.node, layer), layer, stride=stride)
+    return Signal(node, fused(image.samples))
+
+
+def _windows(images: Tensor, side: int) -> Tensor:
+    """(n, channels, height, width) -> some of its windows, (rows, side * side, channels)."""
+    padded = functional.pad(images, [side // 2] * 4)
+    windows = padded.unfold(2, side, 1).unfold(3, side, 1).permute(0, 2, 3, 4, 5, 1)
+    places = torch.randperm(windows.shape[:3].numel(), generator=torch.Generator().manual_seed(0))
+    return windows[torch.unravel_index(places[:MAX_ROWS], windows.shape[:3])].flatten(1, 2)
+
+
+def _relu(image: Signal) -> Signal:
+    return Signal(op.relu(image.node), image.samples.relu())

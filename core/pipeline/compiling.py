@@ -1,0 +1,119 @@
+"""Compiles a CPU's encoder when there is enough work to repay it, and checks it on real tissue."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from core.encoders.int8.compiled import Compiled
+from core.errors import MorphoscopeError
+from core.features.store import Layout
+from core.patches.prepare import prepare_patches
+from core.pipeline.engine import Engine
+from core.progress import Progress
+from core.recipe import Recipe
+from core.study.slides import Slide
+
+if TYPE_CHECKING:
+    from core.encoders.runtime import Encoder
+    from core.pipeline.extract import Listener
+
+COMPILING = "Speeding up the encoder (done once)"
+CHECKED_PATCHES = 48
+WORTHWHILE_PATCHES = 500
+MAX_OTHER_SLIDES = 20
+
+
+def compile_if_worthwhile(
+    engine: Engine,
+    slide: Slide,
+    recipe: Recipe,
+    layout: Layout,
+    *,
+    plan: Callable[[Slide], Layout],
+    progress: Progress,
+    listener: "Listener | None",
+) -> None:
+    """The check's float32 features come first, and go to the listener: no map waits for this."""
+    compiled = engine.compiled(recipe)
+    # The demo's tissue is like the samples that an encoder is compiled on, so it proves nothing.
+    if not compiled or compiled.verdict() or engine.study.setting("synthetic"):
+        return
+    slides = engine.study.slides.all()
+    others = [one for one in slides if one.can_give(recipe) and one != slide]
+    if len(layout.xy) * (1 + len(others)) < WORTHWHILE_PATCHES or not _writable(compiled):
+        return
+    with _alone(compiled, progress):
+        if compiled.verdict():
+            return
+        encoder = engine.torch_encoder(recipe, exact=True, progress=progress)
+        patches, exact = list[np.ndarray](), list[np.ndarray]()
+        for source in [slide, *others[:MAX_OTHER_SLIDES]]:
+            with contextlib.suppress(MorphoscopeError):
+                places = layout if source is slide else plan(source)
+                indices = np.arange(min(len(places.xy), CHECKED_PATCHES - len(patches)))
+                for part in np.split(indices, range(8, len(indices), 8)):
+                    progress.update(COMPILING)
+                    arguments = (source.info, places.xy[part], places.side_px, recipe)
+                    batch = engine.decoders.call(prepare_patches, *arguments)
+                    features = encoder.encode(batch.patches)
+                    patches.extend(batch.patches)
+                    exact.extend(features)
+                    if listener and source is slide and len(features):
+                        listener(layout, part[batch.kept], features)
+            if len(patches) == CHECKED_PATCHES:
+                break
+        if len(patches) >= CHECKED_PATCHES / 2:
+            _compile(encoder, compiled, recipe, np.stack(patches), np.stack(exact), progress)
+
+
+def _compile(
+    encoder: "Encoder",
+    compiled: Compiled,
+    recipe: Recipe,
+    patches: np.ndarray,
+    exact: np.ndarray,
+    progress: Progress,
+) -> None:
+    from core.encoders.int8.compiler import MAX_ERROR, compile_network, error
+    from core.encoders.int8.layers import Unsupported
+    from core.encoders.int8.runtime import ByteEncoder
+
+    try:
+        compile_network(encoder.network, compiled, lambda *at: progress.update(COMPILING, *at))
+    except Unsupported:
+        compiled.record(recipe.title, faithful=False, error=None)
+        return
+    found = error(ByteEncoder(compiled).encode(patches), exact)
+    compiled.record(recipe.title, faithful=found <= MAX_ERROR, error=found)
+    if not compiled.faithful:
+        with contextlib.suppress(OSError):
+            compiled.weights.unlink()
+
+
+def _writable(compiled: Compiled) -> bool:
+    with contextlib.suppress(OSError):
+        compiled.folder.mkdir(parents=True, exist_ok=True)
+    return os.access(compiled.folder, os.W_OK)
+
+
+@contextlib.contextmanager
+def _alone(compiled: Compiled, progress: Progress) -> Iterator[None]:
+    """Other processes wait, so that all of them go on in one precision.
+
+    A job that interrupts this one in the same process does not: it would wait for ever.
+    """
+    lock = FileLock(compiled.folder / "lock", is_singleton=True)
+    while True:
+        try:
+            lock.acquire(timeout=0.25)
+            break
+        except Timeout:
+            progress.update(COMPILING)
+    try:
+        yield
+    finally:
+        lock.release()
