@@ -65,8 +65,9 @@ def test_a_second_model_of_the_recipe_reuses_the_features(
     first = step.analyse(engine, slide, model)
     arrays = model.arrays()
     arrays["prototypes.centres"] = arrays["prototypes.centres"][::-1]
+    found = {"id": "reversed", "seen": []}
     other = models.publish(
-        "bands", model.recipe, arrays, {"shares": model.shares, "discovery": {"id": "reversed"}}
+        "bands", model.recipe, arrays, {"shares": model.shares, "discovery": found}
     )
     monkeypatch.delattr(type(engine), "encoder")
     assert (

@@ -13,7 +13,9 @@ import { showExport } from "./exporting.mjs";
 import { showMap } from "./map.mjs";
 
 const RETRY_MS = 3000;
-const UNUSABLE = "The descriptions in this model's folder are damaged or of other prototypes, and not used.";
+const UNUSABLE =
+  "The descriptions in this model's folder are not used: they are damaged, of other prototypes, " +
+  "or from a newer Morphoscope.";
 
 const [heading, jobs, advice, grid] = [h("div.heading"), h("div"), h("div"), h("div.prototype-grid")];
 /** Cards by prototype set and person. They outlive a change of model, and so does unsaved text. */
