@@ -7,6 +7,7 @@ from typer import Argument, Exit
 
 from cli import options
 from cli.output import say, show
+from cli.slides import current_slide
 from core.study.annotations import MAX_BYTES
 from core.study.people import OWNER
 from core.study.study import Study
@@ -22,7 +23,7 @@ def import_annotations(
     from core.results import geojson_import
 
     study = Study(study_folder)
-    slide = study.slides.find(slide_name)
+    slide = current_slide(study, slide_name)
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
     imported = geojson_import.import_annotations(study, slide, path.name, content, OWNER.name)

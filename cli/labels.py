@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 from cli import options
 from cli.output import say, show
+from cli.slides import current_study
 from core.labels.limits import MAX_BYTES
-from core.study.study import Study
 
 
 def labels(
@@ -27,7 +27,7 @@ def labels(
 
     files = [(path.name, _read(path)) for path in tables]
     joined = join_tables(
-        Study(study_folder),
+        current_study(study_folder),
         files,
         slide_column=slide_column,
         patient_column=patient_column,

@@ -8,8 +8,9 @@ from typer import Argument, BadParameter, Option
 
 from cli import options
 from cli.output import TerminalProgress, finish, say, show
-from core.errors import MorphoscopeError
+from core.errors import MorphoscopeError, SlideError
 from core.slides.info import check_mpp
+from core.study.following import Changes, follow_files
 from core.study.slides import Slide, listing
 from core.study.stains import stain_in_name
 from core.study.study import Study
@@ -45,10 +46,63 @@ def slides(
     _models: options.UnusedModels = None,
 ) -> None:
     """List the study's slides."""
-    found = listing(Study(study_folder).database) if study_folder.exists() else []
+    found, changes = [], Changes()
+    if study_folder.exists():
+        changes = follow(study := Study(study_folder))
+        found = listing(study.database)
     _list(found, as_json)
+    missing = set(changes.missing)
+    _say_some(
+        [
+            *changes.unreadable.values(),
+            *(
+                f"The file of {slide['name']} is missing. Reconnect its drive, add it from where "
+                "it is now, or `morphoscope remove` it."
+                for slide in found
+                if slide["id"] in missing
+            ),
+        ]
+    )
     if not found:
         say(f"{study_folder} has no slides yet. Add some with `morphoscope add FOLDER`.")
+
+
+def remove(
+    names: Annotated[list[str], Argument(metavar="SLIDE", help="Slides' names or ids.")],
+    study_folder: options.StudyFolder = options.STUDY,
+    as_json: options.AsJson = False,
+    _models: options.UnusedModels = None,
+) -> None:
+    """Take slides off the study. Adding a file again brings back its reviews and features."""
+    study = Study(study_folder)
+    chosen = {slide.id: slide for slide in map(study.slides.find, names)}
+    for slide_id in chosen:
+        study.slides.remove(slide_id)
+    _list([slide.to_json() for slide in chosen.values()], as_json)
+
+
+def follow(study: Study) -> Changes:
+    """Takes in files that were replaced, and says so."""
+    changes = follow_files(study)
+    _say_some(changes.notes)
+    return changes
+
+
+def current_study(folder: Path) -> Study:
+    """In step with its slide files."""
+    study = Study(folder)
+    _say_some(list(follow(study).unreadable.values()))
+    return study
+
+
+def current_slide(study: Study, name: str) -> Slide:
+    """Never the earlier one, where another file has taken its place."""
+    slide = study.slides.find(name)
+    changes = follow_files(study, slide_id=slide.id)
+    _say_some(changes.notes)
+    if problem := changes.unreadable.get(slide.id):
+        raise SlideError(problem)
+    return study.slides.find(name)
 
 
 def add_slides(
@@ -71,16 +125,21 @@ def add_slides(
     ids = [slide.id for slide in intake.slides]
     study.slides.describe(ids, mpp=mpp, stain=stain, patient=patient)
     added = [study.slides.find(slide_id) for slide_id in ids]
-    notes = [note for slide in added for note in _notes(slide)]
+    _say_some(intake.notes + [note for slide in added for note in _notes(slide)])
+    return added, intake.failures
+
+
+def _say_some(notes: Sequence[str]) -> None:
     for note in notes[:MAX_NOTES]:
         say(note)
     if len(notes) > MAX_NOTES:
-        say(f"… and {len(notes) - MAX_NOTES} more such notes. The worklist marks those slides.")
-    return added, intake.failures
+        say(f"… and {len(notes) - MAX_NOTES} more such notes.")
 
 
 def _notes(slide: Slide) -> list[str]:
     notes = [f"{slide.name}: {warning}" for warning in slide.info.warnings]
+    if not slide.brightfield:
+        return notes
     if slide.mpp is None:
         notes.append(f"{slide.name} has no believable pixel size. To analyse it, give --mpp.")
     elif slide.info.mpp and abs(slide.mpp / slide.info.mpp - 1) > 0.02:

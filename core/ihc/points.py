@@ -1,6 +1,7 @@
 """Points that people give: reading them, and a registration from matching ones."""
 
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,23 @@ def read_columns(path: Path, headings: tuple[str, ...]) -> np.ndarray:
             )
         cells = enumerate(table.columns[found], start=1)
         columns.append([_number(cell, f"{heading} of point {n}", path) for n, cell in cells])
+    if table.separator:
+        cells_used = [cell for one in headings for cell in table.columns[table.find(one) or ""]]
+        _require_decimals(path, cells_used, ".," if table.separator == ";" else ",")
     return np.array(columns).T
+
+
+def _require_decimals(path: Path, cells: list[str], marks: str) -> None:
+    """Refuses 1,234 unless another number shows that the mark does not part thousands."""
+    for mark in marks:
+        grouped = re.compile(rf"-?(0|[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})?)")
+        marked = next((cell for cell in cells if mark in cell), None)
+        if marked and all(map(grouped.fullmatch, cells)):
+            raise MorphoscopeError(
+                f"In {path.name}, {marked} could be {marked.replace(mark, '')} or about "
+                f"{marked.partition(mark)[0]}. Save it without thousands separators, and with "
+                "fewer or more than three decimals."
+            )
 
 
 def _number(cell: str, what: str, path: Path) -> float:
@@ -43,7 +60,8 @@ def _number(cell: str, what: str, path: Path) -> float:
         value = math.nan
     if not abs(value) < MAX_COORDINATE:
         raise MorphoscopeError(
-            f"In {path.name}, {what} is {cell[:40]!r}. Give a number of level-0 pixels."
+            f"In {path.name}, {what} is {cell[:40]!r}. Give a number of level-0 pixels, "
+            "without thousands separators."
         )
     return value
 

@@ -29,6 +29,8 @@ class Table:
     columns: dict[str, list[str]]
     """By heading; all of one length."""
     notes: tuple[str, ...] = ()
+    separator: str | None = None
+    """None for a workbook."""
 
     def find(self, heading: str | None) -> str | None:
         key = column_key(heading or "")
@@ -41,6 +43,7 @@ def read_tables(
     """One table, or one for each sheet. `headings` are expected, and help to find the header."""
     limits.require_within(file_name, len(content), limits.MAX_BYTES, "bytes")
     notes: tuple[str, ...] = ()
+    separator = None
     if content.startswith((XLSX_START, XLS_START)):
         sheets = read_sheets(file_name, content, sheet)
         pages = {
@@ -49,10 +52,11 @@ def read_tables(
         }
     else:
         text, notes = _decode(file_name, content)
-        pages = {file_name: _split(file_name, text)}
+        separator, rows = _split(file_name, text)
+        pages = {file_name: rows}
     expected = {column_key(heading) for heading in headings}
     tables = [
-        Table(name, columns, notes)
+        Table(name, columns, notes, separator)
         for name, rows in pages.items()
         if (columns := _columns(name, rows, expected))
     ]
@@ -80,7 +84,7 @@ def _decode(file_name: str, content: bytes) -> tuple[str, tuple[str, ...]]:
     return text.rstrip("\0\x1a"), notes
 
 
-def _split(file_name: str, text: str) -> Rows:
+def _split(file_name: str, text: str) -> tuple[str, Rows]:
     declared = re.match(r'"?sep=([,;|\t])"?[,;]*(?=[\r\n])', text, re.IGNORECASE)
     text = text[declared.end() :] if declared else text
     separator = declared[1] if declared else max("\t;,|", key=lambda each: _fit(text, each))
@@ -102,7 +106,7 @@ def _split(file_name: str, text: str) -> Rows:
             f"{file_name} cannot be read from line {number} on: a quotation mark is unpaired, or "
             f"a cell is far too long ({error}). Correct that line."
         ) from error
-    return rows
+    return separator, rows
 
 
 def _fit(text: str, separator: str) -> tuple[bool, int]:

@@ -13,11 +13,17 @@ import shapely
 from core.errors import MorphoscopeError
 from core.files import digest
 from core.results.geojson import EFFECT, NOTE, PROTOTYPE, VERSION, qupath_origin
+from core.results.geojson_limits import (
+    MAX_BRACKETS,
+    MAX_CROSSINGS,
+    MAX_FILE_CROSSINGS,
+    MAX_FILE_POINTS,
+    crossings,
+)
 from core.results.shapes import BadShape, as_json, read_shape, tidy
 from core.slides.info import SlideInfo
 from core.study.annotations import MAX_BYTES, MAX_NAME, MAX_NOTE, MAX_SHAPES, Annotation, Kind
 
-MAX_FILE_POINTS = 1_000_000
 # QuPath 0.2 gave the type as the feature's id.
 _DETECTIONS = (
     "detection",
@@ -46,14 +52,20 @@ def read_annotations(name: str, content: bytes, info: SlideInfo) -> Found:
     features, origin, found = _features(name, content), qupath_origin(info), Found()
     scanned = shapely.box(info.bounds.left, info.bounds.top, info.bounds.right, info.bounds.bottom)
     ids: set[str] = set()
-    points = 0
+    shapes = points = crossed = 0
     for number, feature in enumerate(features, start=1):
         properties = _mapping(feature.get("properties"))
         if other := _other_kind(feature, properties):
             found.skipped[other] += 1
             continue
+        shapes += 1
+        _require_within(name, shapes, points, crossed)
         try:
             given = read_shape(feature.get("geometry"))
+            points += shapely.get_num_coordinates(given)
+            # A tangle counts as the most that is allowed.
+            crossed += MAX_CROSSINGS
+            crossed += crossings(given) - MAX_CROSSINGS
             geometry = tidy(given, *origin)
             one = _annotation(geometry, properties, _uuid(feature.get("id")), taken=ids)
         except BadShape as reason:
@@ -67,13 +79,17 @@ def read_annotations(name: str, content: bytes, info: SlideInfo) -> Found:
         found.partly_off_slide += not scanned.covers(geometry)
         found.annotations.append(one)
         ids.add(one.id)
-        points += shapely.get_num_coordinates(geometry)
-        if len(found.annotations) > MAX_SHAPES or points > MAX_FILE_POINTS:
-            raise MorphoscopeError(
-                f"{name} holds over {MAX_SHAPES:,} annotations or {MAX_FILE_POINTS:,} points. "
-                "Export fewer, or simplify their outlines in QuPath."
-            )
+    _require_within(name, shapes, points, crossed)
     return found
+
+
+def _require_within(name: str, shapes: int, points: int, crossed: int) -> None:
+    if shapes > MAX_SHAPES or points > MAX_FILE_POINTS or crossed > MAX_FILE_CROSSINGS:
+        raise MorphoscopeError(
+            f"{name} holds over {MAX_SHAPES:,} annotations, {MAX_FILE_POINTS:,} points or "
+            f"{MAX_FILE_CROSSINGS:,} places where an outline crosses itself. Export fewer, or "
+            "simplify their outlines in QuPath."
+        )
 
 
 def shape_digest(geometry: shapely.Geometry) -> str:
@@ -82,9 +98,10 @@ def shape_digest(geometry: shapely.Geometry) -> str:
 
 
 def _features(name: str, content: bytes) -> list[dict]:
-    if len(content) > MAX_BYTES:
+    if len(content) > MAX_BYTES or content.count(b"[") + content.count(b"{") > MAX_BRACKETS:
         raise MorphoscopeError(
-            f"{name} is over {MAX_BYTES // 2**20} MB. Export only the annotations, not detections."
+            f"{name} is over {MAX_BYTES // 2**20} MB or {MAX_BRACKETS:,} points and objects. "
+            "Export only the annotations, not detections."
         )
     try:
         return list(_flattened(json.loads(content)))

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
+END_OF_FRAMES = b"\xfe\xff\xdd\xe0\0\0\0\0"
+TAIL_BYTES = 16_384
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,7 @@ class Instance:
     is_split: bool = False
     hides_ycbcr: bool = False
     """The header says RGB, and the JPEG frames say YCbCr."""
+    is_cut: bool = False
 
 
 def read_instance(path: Path) -> Instance | None:
@@ -36,12 +39,13 @@ def read_instance(path: Path) -> Instance | None:
 
 
 @lru_cache(maxsize=8192)
-def _parse(path: Path, _size: int, _modified: int) -> Instance | None:
+def _parse(path: Path, size: int, _modified: int) -> Instance | None:
     import pydicom
 
     try:
         with path.open("rb") as file:
             header = pydicom.dcmread(file, stop_before_pixels=True, defer_size="64 KB")
+            is_cut = _is_cut(file, size)
             claims_rgb = header.get("PhotometricInterpretation") == "RGB"
             is_jpeg = header.file_meta.get("TransferSyntaxUID") == pydicom.uid.JPEGBaseline8Bit
             hides_ycbcr = claims_rgb and is_jpeg and _starts_with_jfif(file)
@@ -58,9 +62,22 @@ def _parse(path: Path, _size: int, _modified: int) -> Instance | None:
             mpp=1000 * float(spacing_mm[1]) if spacing_mm else None,
             is_split=header.get("InConcatenationNumber", 1) != 1,
             hides_ycbcr=hides_ycbcr,
+            is_cut=is_cut,
         )
     except Exception:  # pydicom has no one error for a malformed file.
         return None
+
+
+def _is_cut(file: BinaryIO, size: int) -> bool:
+    """From the pixel data's tag, to which it returns."""
+    start, length = file.tell(), int.from_bytes(file.read(12)[8:], "little")
+    file.seek(0)
+    # A file that is a TIFF as well has its directory after the frames.
+    is_tiff = file.read(2) in (b"II", b"MM")
+    file.seek(max(start, size - TAIL_BYTES))
+    ends = is_tiff or END_OF_FRAMES in file.read()
+    file.seek(start)
+    return not ends if length == 0xFFFFFFFF else start + 12 + length > size
 
 
 def _starts_with_jfif(file: BinaryIO) -> bool:

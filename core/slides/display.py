@@ -8,6 +8,7 @@ import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from core.errors import SlideError
 from core.geometry import Box, Raster
 from core.slides.cache import ByteCache
 from core.slides.decoders import Decoders
+from core.slides.identity import Stamp, changed, stamp, still_holds
 from core.slides.info import Level, SlideInfo
 from core.slides.pyramid import best_level, stored_levels, tile_box, tiles_under
 from core.slides.stored import StoredTiles
@@ -119,6 +121,7 @@ class Display:
         """From the cache, or from the thread that is already making it, or made now."""
         key = f"{CACHE_VERSION}/{info.fingerprint}/{name}"
         if cached := self._cache.get(key):
+            _require_unreplaced(info)
             return cached, True
         mine: Future[Rendered] = Future()
         with self._lock:
@@ -138,6 +141,18 @@ class Display:
 
     def _render(self, function: str, *args: Any) -> Any:
         return self._decoders.call(_render, function, *args)
+
+
+def _require_unreplaced(info: SlideInfo) -> None:
+    """What is cached of a file that is only away, with its drive perhaps, is still true."""
+    path = Path(info.path)
+    if (now := stamp([path])) and not _holds(path, info.fingerprint, now):
+        raise changed(info)
+
+
+@lru_cache(maxsize=20_000)
+def _holds(path: Path, fingerprint: str, _stamp: Stamp) -> bool:
+    return still_holds(path, fingerprint)
 
 
 def _is_direct(info: SlideInfo, downsample: float) -> bool:

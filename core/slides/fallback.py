@@ -21,6 +21,7 @@ from tifffile import COMPRESSION
 
 from core.geometry import Box
 from core.slides.info import Level
+from core.slides.lighting import DARK, GLASS
 from core.slides.pyramid import TILE_PX, overlap, tile_box, tiles_under, true_downsample, within
 from core.slides.sources import DECODE_CACHE_BYTES, Pixels, viewable_tile
 from core.slides.stored import is_garbled
@@ -39,6 +40,8 @@ _serials = count()
 
 class ImageSource:
     """PNG and JPEG, decoded whole."""
+
+    channels_are_rgb = False
 
     def __init__(self, path: Path) -> None:
         with Image.open(path) as header:
@@ -111,6 +114,7 @@ class TiffSource:
                 self._pages.append(stored.keyframe)
         self.sizes = [(level.width, level.height) for level in self._levels]
         self.tile_sizes = [viewable_tile(each.tilewidth, each.tilelength) for each in self._pages]
+        self.channels_are_rgb = not self._colour and self._channels == 3 and self._shows_glass()
 
     def read(self, level: int, box: Box) -> Pixels:
         if self.held_pixels:
@@ -173,7 +177,7 @@ class TiffSource:
             band = samples[top : top + TILE_PX]
             if band.dtype != np.uint8:
                 band = np.nan_to_num(band.astype(np.float32) * (255 / self._white)).round()
-            if not self._colour and band.shape[2] > 1:
+            if not (self._colour or self.channels_are_rgb) and band.shape[2] > 1:
                 band = band @ CHANNEL_COLOURS[: band.shape[2]]
             bands = 4 if self._colour and band.shape[2] > 3 and any(self._page.extrasamples) else 3
             rgba[top : top + TILE_PX, :, :bands] = band[..., :bands].clip(0, 255)
@@ -182,16 +186,25 @@ class TiffSource:
     @cached_property
     def _white(self) -> float:
         """One value for the whole slide. A 16-bit file often holds only 12 or 14 bits."""
-        coarsest = self._levels[-1]
-        tiles = tiles_under(coarsest, Box(0, 0, coarsest.width, coarsest.height))
-        values = [
-            self._samples(len(self._levels) - 1, *tile)[::4, ::4, :3].ravel()
-            for tile in tiles[:: math.ceil(len(tiles) / 25)]
-        ]
-        bright = float(np.nanquantile(np.concatenate(values).astype(np.float32), 0.999))
+        bright = float(np.nanquantile(self._some_samples().astype(np.float32), 0.999))
         if self._colour and bright > 1:
             return 2.0 ** math.ceil(math.log2(bright + 1)) - 1
         return 1.0 if self._colour or bright <= 0 else bright
+
+    def _shows_glass(self) -> bool:
+        """Bio-Formats writes RGB as three channels unless it is told otherwise."""
+        if self._page.dtype != np.uint8 or self._page.samplesperpixel > 1:
+            return False
+        darkest = self._some_samples().min(axis=1)
+        return bool((darkest > DARK).mean() > 0.75 and (darkest > GLASS).mean() > 0.05)
+
+    def _some_samples(self) -> NDArray[Any]:
+        """[n, up to 3], from all over the coarsest level."""
+        coarsest = self._levels[-1]
+        tiles = tiles_under(coarsest, Box(0, 0, coarsest.width, coarsest.height))
+        chosen = tiles[:: math.ceil(len(tiles) / 25)]
+        parts = (self._samples(len(self._levels) - 1, *tile)[::4, ::4, :3] for tile in chosen)
+        return np.concatenate([part.reshape(-1, part.shape[2]) for part in parts])
 
     def _stored_under(self, level: int, box: Box) -> Iterator[tuple[Box, int, int]]:
         """For each of the file's tiles: its part of the box, its offset and its length."""

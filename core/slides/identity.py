@@ -82,6 +82,22 @@ def stamp(files: Sequence[Path]) -> Stamp:
     return tuple((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in statuses)
 
 
+def lasting_stamp(path: Path) -> str:
+    """A `stamp` to store, as some drives number their files afresh. Empty if the file is gone."""
+    try:
+        statuses = [file.stat() for file in (path, *companions(path))]
+    except OSError:
+        return ""
+    return " ".join(f"{s.st_size}:{s.st_mtime_ns}:{s.st_ctime_ns}" for s in statuses)
+
+
+def still_holds(path: Path, known_fingerprint: str) -> bool:
+    try:
+        return fingerprint(member_files(path)) == known_fingerprint
+    except OSError:
+        return False
+
+
 def verify(info: SlideInfo) -> tuple[list[Path], Stamp]:
     """The slide's files and their stamp, provided that they still hold what was probed."""
     try:
@@ -94,5 +110,9 @@ def verify(info: SlideInfo) -> tuple[list[Path], Stamp]:
             "or add it again from where it is now."
         ) from error
     if found != info.fingerprint:
-        raise SlideError(f"{info.name} has changed since it was added. Add {info.path} again.")
+        raise changed(info)
     return files, before
+
+
+def changed(info: SlideInfo) -> SlideError:
+    return SlideError(f"{info.name} has changed since it was added. Add {info.path} again.")

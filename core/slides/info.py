@@ -57,6 +57,8 @@ class SlideInfo:
     reader: Reader = "openslide"
     background: tuple[int, int, int] = (255, 255, 255)
     jpeg_tiles: tuple[JpegTiles, ...] = ()
+    scan: str | None = None
+    """Outlasts an edited header or a removed label, for the formats in which that can be told."""
 
     def jpeg_tiles_of(self, level: int) -> JpegTiles | None:
         return next((tiles for tiles in self.jpeg_tiles if tiles.level == level), None)

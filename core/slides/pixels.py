@@ -84,15 +84,15 @@ def resize(square: Pixels, *, into: Pixels) -> None:
     cv2.resize(square, into.shape[:2], into, interpolation=method)
 
 
-def read_overview(info: SlideInfo, downsample: float) -> Overview:
-    """The scanned area; the last row and column may reach past it."""
+def read_overview(info: SlideInfo, downsample: float, rows: range | None = None) -> Overview:
+    """The scanned area, or some rows of it; the last row and column may reach past it."""
     bounds = info.bounds
-    raster = Raster(bounds.left, bounds.top, downsample)
+    wanted = rows or range(math.ceil(bounds.height / downsample))
+    raster = Raster(bounds.left, bounds.top + round(wanted.start * downsample), downsample)
     regions = Regions(info, rough=True)
-    width, height = math.ceil(bounds.width / downsample), math.ceil(bounds.height / downsample)
-    pixels = regions.read(raster, width, height)
+    pixels = regions.read(raster, math.ceil(bounds.width / downsample), len(wanted))
     scanned = pixels[..., 3] >= 128
-    if regions.damaged_tiles and not scanned.any():
+    if regions.damaged_tiles and not rows and not scanned.any():
         raise SlideError(f"No part of {info.name} can be read. Copy or export it again.")
     return Overview(colours(pixels), scanned, raster)
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,10 +11,13 @@ from PIL import Image, ImageCms, ImageColor
 from tifffile import PHOTOMETRIC, TiffFile
 
 from core.errors import SlideError
+from core.files import digest
 from core.geometry import Box
-from core.slides import dicom, identity, pyramid
+from core.slides import dicom, identity, pyramid, refusals
 from core.slides.colour import srgb_transform
 from core.slides.info import MPP_RANGE, Level, Reader, SlideInfo
+from core.slides.lighting import looks_fluorescent
+from core.slides.refusals import COPY_AGAIN, VIPS
 from core.slides.scan import absolute, entry_file
 from core.slides.sources import OpenSlideSource, Source, open_source
 from core.slides.tiff import (
@@ -22,13 +25,11 @@ from core.slides.tiff import (
     find_jpeg_tiles,
     has_other_scenes,
     is_colour,
-    is_truncated,
     main_series,
+    scan_digest,
 )
 
-# An image without tiles has to be decoded whole.
-MAX_UNTILED_PIXELS = 80_000_000
-MAX_SIDE_PX = 2_000_000
+SLOW_OVERVIEW_PIXELS = 1_000_000_000
 MAX_ANISOTROPY = 1.02
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -36,7 +37,6 @@ IMAGE_MAGIC = (b"\x89PNG", b"\xff\xd8\xff")
 # Other vendors overlap or pad their tiles, so a stored tile is not a tile of the level.
 PLAIN_VENDORS = (None, "aperio", "generic-tiff")
 
-COPY_AGAIN = "Copy or download it again."
 CONVERT = "Export it from the scanner's software as SVS or as a tiled, pyramidal TIFF or OME-TIFF."
 
 
@@ -44,10 +44,14 @@ def probe(path: Path) -> SlideInfo:
     path = absolute(path)
     try:
         path.stat()
+        before = identity.stamp([path])
         if not path.is_file():
             raise SlideError(f"{path} is not a file. Name a slide file, or add the folder.")
         with ExitStack() as stack:
-            return _probe(entry_file(path), stack)
+            info = _probe(entry_file(path), stack)
+        if identity.stamp([path]) != before:
+            raise refusals.unfinished(path, "changed while it was being opened")
+        return info
     except SlideError:
         raise
     except (FileNotFoundError, PermissionError) as error:
@@ -67,11 +71,11 @@ def _probe(path: Path, stack: ExitStack) -> SlideInfo:
         magic = file.read(4)
     vendor = openslide.OpenSlide.detect_format(path)
     series = dicom.series_of(path)
-    _refuse_incomplete(path, magic, vendor, series)
+    refusals.check_parts(path, magic, vendor, series)
     tiff = None
     if magic in TIFF_MAGIC and vendor in PLAIN_VENDORS:
         tiff = stack.enter_context(TiffFile(path))
-        _check_tiff(path, tiff)
+        refusals.check_tiff(path, tiff)
     notes: list[str] = []
     mpp_xy, brightfield = None, True
     if tiff:
@@ -87,31 +91,36 @@ def _probe(path: Path, stack: ExitStack) -> SlideInfo:
         mpp_x = properties["openslide.mpp-x"]
         mpp_xy = float(mpp_x), float(properties.get("openslide.mpp-y", mpp_x))
     width, height = source.sizes[0]
-    if max(width, height) > MAX_SIDE_PX:
-        raise SlideError(
-            f"{path.name} claims to be {width} × {height} px, over the limit of {MAX_SIDE_PX} a "
-            f"side, so its header is probably damaged. {COPY_AGAIN}"
-        )
+    refusals.check_levels(path, source.sizes)
     if series:
         # OpenSlide looks at a DICOM file's frames only when it first reads one.
         source.read(0, Box(width - 1, height - 1, width, height))
+    stored, bounds = (
+        _stored_levels(source, series, notes),
+        _bounds(properties, Box(0, 0, width, height)),
+    )
+    brightfield = (brightfield or source.channels_are_rgb) and not looks_fluorescent(
+        source, stored[-1], bounds
+    )
     red, green, blue, *_ = ImageColor.getrgb(
         "#" + properties.get("openslide.background-color", "ffffff" if brightfield else "000000")
     )
     # A scanner that fills unscanned glass with black was scanning fluorescence.
     brightfield = brightfield and max(red, green, blue) > 64
+    if stored[-1].width * stored[-1].height > SLOW_OVERVIEW_PIXELS:
+        notes.append(f"It has no pyramid, so its first overview is slow. {VIPS} gives it one.")
     if not brightfield:
         notes.append("This is a greyscale or fluorescence image: it can be viewed, not analysed.")
     if any(member.hides_ycbcr and member.is_level for member in series):
         notes.append("The DICOM header says RGB, but its tiles are YCbCr. They are read as YCbCr.")
-    levels = pyramid.complete(_stored_levels(source, series, notes))
+    levels = pyramid.complete(stored)
     info = SlideInfo(
         path=str(path),
         name=identity.slide_name(path),
         fingerprint=identity.fingerprint(identity.member_files(path)),
         width=width,
         height=height,
-        bounds=_bounds(properties, Box(0, 0, width, height)),
+        bounds=bounds,
         mpp=_plausible_mpp(mpp_xy, notes),
         levels=levels,
         has_icc=brightfield and _has_icc(source, notes),
@@ -119,51 +128,13 @@ def _probe(path: Path, stack: ExitStack) -> SlideInfo:
         reader=reader,
         background=(red, green, blue),
         jpeg_tiles=find_jpeg_tiles(tiff, source, levels) if tiff else (),
+        scan=digest(series[0].series, width, height)
+        if series
+        else scan_digest(tiff)
+        if tiff
+        else None,
     )
     return replace(info, warnings=tuple(notes))
-
-
-def _refuse_incomplete(
-    path: Path, magic: bytes, vendor: str | None, series: list[dicom.Instance]
-) -> None:
-    if not magic and not vendor:
-        raise SlideError(f"{path.name} is empty. {COPY_AGAIN}")
-    # On its own, an MRXS file is a JPEG preview that would pass for the slide.
-    if path.suffix.lower() == ".mrxs" and not vendor:
-        raise SlideError(
-            f"{path.name} has no complete data folder. Put the folder {path.stem}, with its "
-            "Slidedat.ini, beside it."
-        )
-    if any(member.is_split for member in series):
-        raise SlideError(
-            f"{path.name} belongs to a DICOM slide that splits a level over several files, which "
-            "OpenSlide cannot read. Export it with one file for each level."
-        )
-
-
-def _check_tiff(path: Path, tiff: TiffFile) -> None:
-    if not tiff.pages or is_truncated(tiff):
-        raise SlideError(f"{path.name} is cut short: part of the image is missing. {COPY_AGAIN}")
-    page = main_series(tiff).keyframe
-    if not is_colour(page) and page.photometric > PHOTOMETRIC.MINISBLACK:
-        raise SlideError(f"{path.name} is neither RGB nor greyscale. Save it as RGB.")
-    if not page.is_tiled:
-        _check_untiled(path, page.imagewidth, page.imagelength)
-    elif page.tilewidth * page.tilelength > MAX_UNTILED_PIXELS:
-        raise _too_large(path)
-
-
-def _check_untiled(path: Path, width: int, height: int) -> None:
-    if width * height > MAX_UNTILED_PIXELS:
-        raise _too_large(path)
-
-
-def _too_large(path: Path) -> SlideError:
-    return SlideError(
-        f"{path.name} has no tiles and over {MAX_UNTILED_PIXELS // 10**6} megapixels, so it cannot "
-        "be read piece by piece. Convert it, for example with "
-        "`vips tiffsave IN OUT.tif --tile --pyramid --compression jpeg --Q 90`."
-    )
 
 
 def _image_facts(path: Path, magic: bytes) -> tuple[tuple[float, float] | None, bool]:
@@ -175,12 +146,12 @@ def _image_facts(path: Path, magic: bytes) -> tuple[tuple[float, float] | None, 
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
             Image.open(path) as image,
         ):
-            _check_untiled(path, *image.size)
+            refusals.check_untiled(path, *image.size)
             dpi_x, dpi_y = image.info.get("dpi", (0, 0))
             mpp_xy = (25_400 / float(dpi_x), 25_400 / float(dpi_y)) if dpi_x and dpi_y else None
             return mpp_xy, Image.getmodebase(image.mode) != "L"
     except Image.DecompressionBombError:
-        raise _too_large(path) from None
+        raise refusals.too_large(path) from None
 
 
 def _open(path: Path, vendor: str | None, tiff: TiffFile | None) -> tuple[Reader, Source]:
@@ -193,11 +164,9 @@ def _open(path: Path, vendor: str | None, tiff: TiffFile | None) -> tuple[Reader
     is_plain = is_colour(page) and page.bitspersample == 8 and not (page.subifds or page.index)
     hides_ycbcr = vendor == "generic-tiff" and page.photometric == PHOTOMETRIC.RGB and page.is_jfif
     if vendor and is_plain and not hides_ycbcr:
-        try:
+        # It knows fewer codecs than tifffile does.
+        with suppress(openslide.OpenSlideError):
             return "openslide", OpenSlideSource(path)
-        except openslide.OpenSlideError:
-            if vendor != "generic-tiff":
-                raise
     source = open_source(path, "tiff")
     if source.held_pixels:
         source.read(0, Box(0, 0, 1, 1))
@@ -239,7 +208,7 @@ def _plausible_mpp(mpp_xy: tuple[float, float] | None, notes: list[str]) -> floa
     x, y = mpp_xy
     low, high = MPP_RANGE
     if not (low <= x <= high and low <= y <= high):
-        notes.append(f"The file's pixel size, {x:.3g} µm, is not plausible and was ignored.")
+        notes.append(f"The file's pixel size, {x:.4g} µm, is not plausible and was ignored.")
         return None
     if max(x, y) > MAX_ANISOTROPY * min(x, y):
         notes.append(f"The file's pixels, {x:.3g} × {y:.3g} µm, are not square; size ignored.")

@@ -25,6 +25,8 @@ class Source(Protocol):
     tile_sizes: list[tuple[int, int]]
     held_pixels: int
     """How much of the image stays in memory while it is open."""
+    channels_are_rgb: bool
+    """The file calls them separate grey channels, but they are a brightfield image's colours."""
 
     def read(self, level: int, box: Box) -> Pixels:
         """RGBA of a box that lies inside a stored level, in that level's pixels."""
@@ -45,6 +47,7 @@ _decode_cache = openslide.OpenSlideCache(DECODE_CACHE_BYTES)
 
 class OpenSlideSource:
     held_pixels = 0
+    channels_are_rgb = False
 
     def __init__(self, path: Path) -> None:
         self._path = path

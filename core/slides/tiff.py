@@ -1,8 +1,10 @@
 """Facts from a TIFF's own directory that the readers do not report."""
 
+import hashlib
 import io
 import math
 import re
+import struct
 from typing import Any
 from xml.etree import ElementTree
 
@@ -10,11 +12,13 @@ import numpy as np
 from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC, RESUNIT, TIFF, TiffFile
 
+from core.files import digest
 from core.slides.info import JpegTiles, Level
 from core.slides.pyramid import tile_box
 from core.slides.sources import Source
 from core.slides.stored import jpeg_header, read_tile
 
+MIN_TILE_LENGTHS = 16
 SIDE_IMAGES = "label|macro|overview|preview|thumb"
 MICRONS_PER = {"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6} | dict.fromkeys(
     ("\N{MICRO SIGN}m", "\N{GREEK SMALL LETTER MU}m", "um", "micron", "microns", r"\u00B5m"), 1.0
@@ -36,16 +40,47 @@ def is_colour(page: Any) -> bool:
 
 
 def is_truncated(tiff: TiffFile) -> bool:
-    pages = [level.keyframe for level in main_series(tiff).levels]
-    ends = (np.add(page.dataoffsets, page.databytecounts).max() for page in pages)
-    return bool(max(ends) > tiff.filehandle.size)
+    """Also where the file has its full length, as Windows gives it first, but ends in zeros."""
+    file, width = tiff.filehandle, tiff.tiff.offsetsize
+
+    def is_unwritten(start: int, length: int) -> bool:
+        file.seek(start)
+        return not any(file.read(length))
+
+    file.seek(tiff.pages.next_page_offset)
+    [following] = struct.unpack(tiff.tiff.offsetformat, file.read(width).ljust(width, b"\xff"))
+    if following and is_unwritten(following, 8):
+        return True
+    last = tiff.pages[-1]
+    if last.keyframe is last and not len(last.tags):
+        return True
+    for page in (level.keyframe for level in main_series(tiff).levels):
+        ends = np.add(page.dataoffsets, page.databytecounts)
+        if ends.max() > file.size or len(ends) < math.prod(page.chunked):
+            return True
+        tail = min(64, page.databytecounts[ends.argmax()])
+        is_packed = page.compression != COMPRESSION.NONE and tail >= 16
+        if is_packed and is_unwritten(ends.max() - tail, tail) and is_unwritten(file.size - 64, 64):
+            return True
+    return False
+
+
+def scan_digest(tiff: TiffFile) -> str | None:
+    """From the lengths of the compressed tiles, where they vary enough to be this scan's alone."""
+    page = main_series(tiff).keyframe
+    lengths = np.array(page.databytecounts, "<i8")
+    if len(np.unique(lengths)) < MIN_TILE_LENGTHS:
+        return None
+    return digest(page.imagewidth, page.imagelength, hashlib.sha256(lengths).hexdigest())
 
 
 def declared_mpp(tiff: TiffFile) -> tuple[float, float] | None:
-    """(x, y) from OME's description, else from the resolution tags; not checked for sense."""
+    """(x, y) from the description, else from the resolution tags; not checked for sense."""
     page = main_series(tiff).keyframe
     if tiff.is_ome and (mpp := _ome_mpp(tiff.ome_metadata or "", page.imagewidth)):
         return mpp
+    if aperio := re.search(r"^Aperio.*\|MPP = ([0-9]+[.,][0-9]+)", page.description, re.DOTALL):
+        return (mpp_x := float(aperio[1].replace(",", "."))), mpp_x
     tags = [page.tags.valueof(name) for name in ("XResolution", "YResolution")]
     unit_um = {RESUNIT.INCH: 25_400.0, RESUNIT.CENTIMETER: 10_000.0}.get(page.resolutionunit)
     if tiff.is_imagej:
@@ -62,7 +97,10 @@ def _ome_mpp(description: str, width: int) -> tuple[float, float] | None:
         fields = {} if pixels is None else pixels.attrib
         x, y = (
             float(fields[size]) * MICRONS_PER[fields.get(f"{size}Unit", "um")]
-            for size in ("PhysicalSizeX", "PhysicalSizeY")
+            for size in (
+                "PhysicalSizeX",
+                "PhysicalSizeY" if "PhysicalSizeY" in fields else "PhysicalSizeX",
+            )
         )
     except (ElementTree.ParseError, KeyError, ValueError):
         return None

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 
 from core.errors import MorphoscopeError
 from core.progress import QUIET, Progress
 from core.slides.decoders import Decoders
+from core.slides.dicom import read_instance
+from core.slides.identity import lasting_stamp, still_holds
 from core.slides.info import SlideInfo
 from core.slides.probe import probe
 from core.slides.scan import find_slides
@@ -22,6 +25,7 @@ OPENED_AT_ONCE = 8
 class Intake:
     slides: list[Slide] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def add_paths(
@@ -31,12 +35,15 @@ def add_paths(
     intake = Intake()
     progress.update("Looking for slides")
     files = _find(decoders, paths, intake.failures)
+    former = {slide.id for slide in study.slides.former()}
     for start in range(0, len(files), OPENED_AT_ONCE):
         progress.update("Opening slides", start, len(files))
         opening: list[tuple[Path, str, Future[SlideInfo]]] = []
         for path in files[start : start + OPENED_AT_ONCE]:
-            stamp = _stamp(path)
-            if known := study.slides.unchanged(path, stamp):
+            stamp = lasting_stamp(path)
+            known = study.slides.unchanged(path, stamp)
+            # A DICOM slide's stamp is that of only one of its files.
+            if known and (not read_instance(path) or still_holds(path, known.info.fingerprint)):
                 intake.slides.append(known)
             else:
                 opening.append((path, stamp, decoders.submit(probe, path)))
@@ -47,6 +54,12 @@ def add_paths(
             except MorphoscopeError as error:
                 study.slides.refuse(path, str(error))
                 intake.failures.append(str(error))
+    intake.notes = [
+        f"{slide.name} is now another image, and starts afresh. The earlier one's reviews and "
+        "annotations are kept, and come back if its file is added again."
+        for slide in study.slides.former()
+        if slide.id not in former
+    ]
     return intake
 
 
@@ -60,13 +73,13 @@ def _find(decoders: Decoders, paths: Sequence[Path], failures: list[str]) -> lis
             continue
         if not found:
             failures.append(f"{path} holds no slide files. Choose the folder that they are in.")
-        files += found
+        for file in filterfalse(_is_spelled, found):
+            shown = str(file).encode(errors="replace").decode()
+            failures.append(f"{shown} has letters in an unknown encoding. Rename it.")
+        files += filter(_is_spelled, found)
     return list(dict.fromkeys(files))
 
 
-def _stamp(path: Path) -> str:
-    try:
-        status = path.stat()
-    except OSError:
-        return ""  # Opening it will say what is wrong.
-    return f"{status.st_size}:{status.st_mtime_ns}"
+def _is_spelled(path: Path) -> bool:
+    """False for a name in an old encoding, which Python holds as halves of surrogate pairs."""
+    return not any("\ud800" <= letter <= "\udfff" for letter in str(path))

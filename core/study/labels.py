@@ -19,12 +19,16 @@ Classes = tuple[str, ...]
 _SEPARATOR = "\x1f"
 _MISSING = re.compile(
     r"|n[./]? ?[ad]|na[nt]|null|unk|unknown|missing|pending|tbd|indeterminate|equivocal"
-    r"|inconclusive|undetermined|unspecified|discrepancy|no data|\?+|\.|-{2,}"
+    r"|inconclusive|undetermined|unspecified|discrepancy|untested|unavailable|\?+|\.|-{2,}"
+    r"|no (data|result|value( given)?)|(un|non.?)(evaluable|interpretable)"
+    r"|cannot be (assessed|determined)"
     r"|(performed but )?not ?(available|applicable|assessed|assessable|determined|done|evaluated"
     r"|evaluable|known|performed|recorded|reported|specified|tested)"
     r"|#(n/a|nv|na|value!|ref!|div/0!|name\?|num!|null!)"
 )
 _DASHES = str.maketrans("‐−–—", "----")  # noqa: RUF001
+# Elsewhere, these can be no tumour, the neural subtype or a non-responder.
+_MISSING_BESIDE_OPPOSITES = ("none", "nt", "ne", "nr", "nk")
 _OPPOSITES = (
     *({"positive", "negative"}, {"pos", "neg"}, {"+", "-"}),
     *({"yes", "no"}, {"true", "false"}, {"1", "0"}),
@@ -67,7 +71,11 @@ def _classes(stored: Iterable[str]) -> dict[str, Classes]:
     for text in sorted(keys, key=lambda text: (-uses[text], len(text), text.isupper(), text)):
         spelling.setdefault(keys[text], text)
     if any(pair <= spelling.keys() for pair in _OPPOSITES):
-        spelling.pop("none", None)
+        for key in _MISSING_BESIDE_OPPOSITES:
+            spelling.pop(key, None)
+    # `NP` is "not performed", except as the opposite of `P`.
+    if "p" not in spelling or "n" in spelling:
+        spelling.pop("np", None)
     if not any("+" in key for key in spelling):
         spelling.pop("-", None)
     named = {text: spelling[key] for text, key in keys.items() if key in spelling}

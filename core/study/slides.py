@@ -16,6 +16,7 @@ from core.errors import MissingScale, MorphoscopeError, NoImage
 from core.files import digest
 from core.recipe import Recipe
 from core.slides.info import SlideInfo, check_mpp
+from core.study import lineage
 from core.study.database import Database
 from core.study.stains import HE, tidy_stain
 
@@ -194,25 +195,18 @@ class Slides:
         return _slide(rows[0]) if rows else None
 
     def record(self, info: SlideInfo, stamp: str) -> Slide:
-        """Adds a slide. One that was moved, replaced in place or had no image keeps its id."""
+        """Adds a slide. One that was moved, removed or had no image keeps its id."""
         run = self._database.run
         with self._database.transaction():
-            twins = run("SELECT id, path FROM slides WHERE fingerprint = ?", info.fingerprint)
-            known = (
-                run("SELECT id FROM slides WHERE path = ?", info.path)
-                or [twin for twin in twins if not Path(twin["path"]).exists()]
-                or run("SELECT id FROM slides WHERE name = ? AND path IS NULL", info.name)
-            )
-            slide_id = known[0]["id"] if known else digest(info.fingerprint, info.name, len(twins))
-            slide_id = slide_id[:12]
+            slide_id = lineage.id_for(self._database, info)
+            # Work that failed for want of the file can start again.
+            run("DELETE FROM jobs WHERE slide_id = ? AND error_kind = 'SlideError'", slide_id)
             run("DELETE FROM refused WHERE path = ?", info.path)
             rows = run(
                 """INSERT INTO slides (id, name, path, stamp, fingerprint, info)
                    VALUES (?, ?, ?, ?, ?, ?)
                    ON CONFLICT (id) DO UPDATE SET
                        name = excluded.name, path = excluded.path, stamp = excluded.stamp,
-                       -- A pixel size typed for other pixels says nothing about these.
-                       typed_mpp = iif(fingerprint != excluded.fingerprint, NULL, typed_mpp),
                        fingerprint = excluded.fingerprint, info = excluded.info
                    RETURNING *""",
                 *(slide_id, info.name, info.path, stamp, info.fingerprint),
@@ -220,10 +214,20 @@ class Slides:
             )
         return _slide(rows[0])
 
+    def remove(self, slide_id: str) -> None:
+        """Adding its file again brings it back, with all that was written about it."""
+        with self._database.transaction():
+            lineage.retire(self._database, slide_id)
+
+    def former(self) -> list[Slide]:
+        """Those that were removed, or whose file was replaced by another."""
+        return [*map(_slide, self._database.run("SELECT * FROM former_slides"))]
+
     def record_imageless(self, name: str) -> Slide:
         # The id is taken if a slide of this name got an image, and was then renamed.
-        ids = (digest(name, attempt)[:12] for attempt in itertools.count())
-        slide_id = next(candidate for candidate in ids if not self.get(candidate))
+        ids = (digest(name, attempt)[: lineage.ID_LENGTH] for attempt in itertools.count())
+        taken = "SELECT 1 FROM slides WHERE id = ? UNION SELECT 1 FROM former_slides WHERE id = ?"
+        slide_id = next(one for one in ids if not self._database.run(taken, one, one))
         query = "INSERT INTO slides (id, name) VALUES (?, ?) RETURNING *"
         return _slide(self._database.run(query, slide_id, name)[0])
 
@@ -266,7 +270,10 @@ class Slides:
         self._database.run("UPDATE slides SET typed_mpp = NULL WHERE id = ?", slide_id)
 
     def refuse(self, path: Path, reason: str) -> None:
-        self._database.run("REPLACE INTO refused VALUES (?, ?)", str(path), reason)
+        """Writes nothing if it is known, since every write makes open pages ask again."""
+        query = """INSERT INTO refused VALUES (?, ?) ON CONFLICT DO UPDATE
+                   SET reason = excluded.reason WHERE reason != excluded.reason"""
+        self._database.run(query, str(path), reason)
 
     def refused(self) -> list[str]:
         """Why each file that could not be added was left out."""

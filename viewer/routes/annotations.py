@@ -75,13 +75,15 @@ def versions(request: Request) -> Response:
 
 
 def amend(request: Request) -> Response:
+    from core.results.geojson_limits import crossings
     from core.results.shapes import BadShape, as_json, read_shape, tidy
 
     slide, edit = slide_of(request), body_of(request, _Edit)
     changes = edit.changes.model_dump(exclude_unset=True)
     if "geometry" in changes:
         try:
-            changes["geometry"] = as_json(tidy(read_shape(changes["geometry"])))
+            crossings(given := read_shape(changes["geometry"]))
+            changes["geometry"] = as_json(tidy(given))
         except BadShape as reason:
             raise HTTPException(422, f"A shape was refused: {reason}. Reshape it.") from reason
     annotation_id, author = str(request.path_params["annotation"]), person_of(request).name

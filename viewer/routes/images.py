@@ -9,7 +9,7 @@ from starlette.responses import Response
 from core.study.people import Role
 from core.study.slides import Slide
 from viewer.routes.guarded import Guarded
-from viewer.routes.lookup import box_of, context_of, slide_of
+from viewer.routes.lookup import box_of, context_of, recorded_slide
 
 THUMBNAIL_PX = 320
 PATCH_PX = 224
@@ -24,7 +24,11 @@ def _cached(request: Request, slide: Slide, content: bytes, kind: str = "image/j
 
 
 async def tile(request: Request) -> Response:
-    slide, display, given = slide_of(request), context_of(request).display, request.path_params
+    slide, display, given = (
+        recorded_slide(request),
+        context_of(request).display,
+        request.path_params,
+    )
     address = (slide.info, given["level"], given["column"], given["row"])
     try:
         content = display.quick_tile(*address) or await asyncio.get_running_loop().run_in_executor(
@@ -36,19 +40,19 @@ async def tile(request: Request) -> Response:
 
 
 def thumbnail(request: Request) -> Response:
-    slide = slide_of(request)
+    slide = recorded_slide(request)
     return _cached(request, slide, context_of(request).display.thumbnail(slide.info, THUMBNAIL_PX))
 
 
 def patch(request: Request) -> Response:
-    slide, box = slide_of(request), box_of(request.path_params["box"])
+    slide, box = recorded_slide(request), box_of(request.path_params["box"])
     if box.width != box.height or box.width > MAX_PATCH_SIDE_PX:
         raise HTTPException(400, f"A patch is a square of at most {MAX_PATCH_SIDE_PX} pixels.")
     return _cached(request, slide, context_of(request).display.patch(slide.info, box, PATCH_PX))
 
 
 def colour_table(request: Request) -> Response:
-    slide = slide_of(request)
+    slide = recorded_slide(request)
     table = context_of(request).display.colour_table(slide.info) or b""
     return _cached(request, slide, table, "application/octet-stream")
 

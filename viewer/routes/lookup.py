@@ -8,8 +8,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from core.errors import SlideError
 from core.geometry import Box
 from core.results.models import Model
+from core.study.following import follow_files
 from core.study.pairs import sections_of
 from core.study.slides import Slide
 from viewer.context import Context
@@ -23,9 +25,22 @@ def context_of(request: Request) -> Context:
 
 
 def slide_of(request: Request) -> Slide:
+    """Looks at its file first, so that nothing of a slide is shown once another has its place."""
+    context, slide_id = context_of(request), request.path_params["slide"]
+    if problem := follow_files(context.study, context.decoders, slide_id).unreadable.get(slide_id):
+        raise SlideError(problem)
+    return recorded_slide(request)
+
+
+def recorded_slide(request: Request) -> Slide:
+    """For pixels, whose readers check the file themselves."""
     slide = context_of(request).study.slides.get(request.path_params["slide"])
     if slide is None:
-        raise HTTPException(404, "This study has no such slide. Choose one from the worklist.")
+        raise HTTPException(
+            404,
+            "This study has no such slide. It may have been removed, or its file replaced by "
+            "another. Choose one from the worklist.",
+        )
     return slide
 
 

@@ -1,6 +1,7 @@
 """Slides as JSON: the list, and one slide."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -37,6 +38,7 @@ def one_slide(request: Request) -> Response:
             "levels": [asdict(level) for level in slide.info.levels],
             "bounds": asdict(slide.info.bounds),
             "has_icc": slide.info.has_icc,
+            "missing": not Path(slide.info.path).exists(),
         }
     )
 
