@@ -38,6 +38,7 @@ for command in (
     serving.serve,
     slides.add,
     slides.slides,
+    slides.remove,
     labels.labels,
     analysis.encoders,
     analysis.extract,

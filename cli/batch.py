@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cli.output import TerminalProgress, finish
+from cli.slides import follow
 from core.errors import EncoderError, MorphoscopeError
 from core.study.slides import Slide
 from core.study.study import Study
@@ -65,13 +66,15 @@ def results_of(
 
 
 def chosen_slides(study: Study, names: Sequence[str] | None, failures: list[str]) -> list[Slide]:
+    unreadable = follow(study).unreadable
     slides = [] if names else [slide for slide in study.slides.all() if slide.is_he]
     for name in dict.fromkeys(names or ()):
         try:
             slides.append(study.slides.find(name))
         except MorphoscopeError as error:
             failures.append(str(error))
-    if not slides:
+    failures += [unreadable[slide.id] for slide in slides if slide.id in unreadable]
+    if not (slides := [slide for slide in slides if slide.id not in unreadable]):
         finish(failures or [f"{study.folder} has no H&E slides. Use `morphoscope add FOLDER`."])
     return slides
 

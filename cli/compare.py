@@ -8,10 +8,10 @@ from cli import options, recipes
 from cli.batch import working
 from cli.findings import Outputs, present
 from cli.output import finish
+from cli.slides import current_study
 from core.errors import MorphoscopeError
 from core.evaluation.methods import NAMES, Experiment, Plan
 from core.heads.settings import Preset
-from core.study.study import Study
 
 
 def compare(
@@ -69,7 +69,7 @@ def compare(
         plan.methods()
     except MorphoscopeError as error:
         raise BadParameter(str(error), param_hint="--heads") from None
-    study = Study(study_folder)
+    study = current_study(study_folder)
     question = Question(target, positive, negative, group_by, per_slide, where or ())
     # A mistyped column should not wait for torch, or for an encoder's download.
     gather(study, question)

@@ -8,7 +8,7 @@ from cli import options
 from cli.batch import working
 from cli.findings import Outputs, present
 from cli.output import finish
-from core.study.study import Study
+from cli.slides import current_study
 
 
 def evaluate(
@@ -43,7 +43,7 @@ def evaluate(
     from core.pipeline import evaluate as step
     from core.results.models import Models
 
-    study, model = Study(study_folder), Models(models_folder).find(name)
+    study, model = current_study(study_folder), Models(models_folder).find(name)
     asked = Evaluation(target, positive, negative, tuple(where or ()), tuple(by or ()), held_out)
 
     with working(study, models_folder) as (engine, progress):

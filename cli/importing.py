@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from cli import options
 from cli.output import TerminalProgress, finish, say, show
-from core.study.study import Study
+from cli.slides import current_study
 
 
 def import_features(
@@ -27,7 +27,7 @@ def import_features(
     """Take features from CLAM, TRIDENT, STAMP, marugoto or bare tensors. Slides are optional."""
     from core.pipeline import importing as step
 
-    study = Study(study_folder)
+    study = current_study(study_folder)
     with TerminalProgress() as progress:
         done = step.import_features(study, folder, encoder, patch_um=patch_um, progress=progress)
     rows = [{"name": name, "patches": count} for name, count in done.patches.items()]

@@ -10,6 +10,7 @@ from typer import Argument, BadParameter, Option
 from cli import options
 from cli.batch import working
 from cli.output import say, show
+from cli.slides import current_slide
 from core.study.study import Study
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def register(
     if pairs and again:
         raise BadParameter("Give --pairs or --again, not both.")
     study = Study(study_folder)
-    he, ihc = study.slides.find(he_name), study.slides.find(ihc_name)
+    he, ihc = current_slide(study, he_name), current_slide(study, ihc_name)
     xy = read_columns(points, ("x", "y")) if points else np.zeros((0, 2))
     if outside := ((xy < 0) | (xy > (he.info.width, he.info.height))).any(axis=1).sum():
         say(f"{outside:,} of the points lie outside {he.name}. Are they in its level-0 pixels?")

@@ -14,13 +14,13 @@ from cli import options
 from cli.batch import chosen_slides, for_each, working
 from cli.output import TerminalProgress, finish, say, show
 from cli.predicting import patient_calls
+from cli.slides import current_slide, current_study
 from core.errors import MorphoscopeError
 from core.files import publishing
 from core.ihc.scoring import Chromogen, keep_scoring, scoring_of
 from core.progress import Progress
 from core.study.pairs import sections_of
 from core.study.slides import Slide
-from core.study.study import Study
 
 if TYPE_CHECKING:
     from core.pipeline.engine import Engine
@@ -72,8 +72,12 @@ def export(
     from core.results.models import Models
 
     kind = _chosen_format(kind, output, slide_name)
-    model, study, failures = Models(models_folder).find(name), Study(study_folder), list[str]()
-    slide = study.slides.find(slide_name) if slide_name else None
+    model, study, failures = (
+        Models(models_folder).find(name),
+        current_study(study_folder),
+        list[str](),
+    )
+    slide = current_slide(study, slide_name) if slide_name else None
     if chromogen:
         if not (slide and (sections := sections_of(study, slide))):
             raise BadParameter("--chromogen needs a SLIDE whose patient has an IHC section.")

@@ -15,6 +15,7 @@ from cli.batch import working
 from cli.output import complain, say
 from cli.slides import add_slides
 from core.errors import MorphoscopeError
+from core.study.following import following
 from core.study.jobs import Request
 from core.study.study import Study
 
@@ -126,6 +127,7 @@ def _serve(
             complain(failure)
         with (
             open_context(study, models, decoders, presenting=how.present) as context,
+            following(study, decoders),
             Supervisor(study, models),
         ):
             app = create_app(context, token, site)

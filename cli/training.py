@@ -7,8 +7,8 @@ from typer import Argument, Option
 from cli import options, recipes
 from cli.batch import working
 from cli.output import finish, say, show
+from cli.slides import current_study
 from core.heads.settings import HeadChoice, Loss, Preset, TrainingSettings
-from core.study.study import Study
 
 if TYPE_CHECKING:
     from core.results.models import Model
@@ -51,7 +51,7 @@ def train(
     from core.evaluation.cohort import Question, gather
     from core.results.models import Models
 
-    study, models = Study(study_folder), Models(models_folder)
+    study, models = current_study(study_folder), Models(models_folder)
     question = Question(target, positive, negative, group_by, per_slide, where or ())
     earlier = models.newest(name)
     keep = None if rediscover else earlier

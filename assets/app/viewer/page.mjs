@@ -32,6 +32,7 @@ const TISSUE_AFTER_MS = 1200;
 
 export let stage;
 let opened = null;
+let listedVersion;
 let lastLink = null;
 let turn = 0;
 
@@ -47,6 +48,10 @@ function explain(title, text, { panels = false } = {}) {
 function followOpened() {
   if (!opened || !study.status) return;
   const listed = study.slides.find((slide) => slide.id === opened.id);
+  // Its file was replaced or changed, or it was removed, while it was on screen.
+  const before = listedVersion;
+  listedVersion = listed?.version;
+  if (before && before !== listedVersion) return show();
   follow(stage, { ...opened, ...listed }, study.model);
 }
 
@@ -59,7 +64,7 @@ function showSomeSlide() {
 
 export async function show() {
   const mine = ++turn;
-  opened = null;
+  opened = listedVersion = null;
   if (!query().slide) return showSomeSlide();
   visited.add(query().slide);
   try {
@@ -84,6 +89,7 @@ export async function show() {
   } catch (error) {
     if (mine !== turn) return;
     hide();
+    lastLink = null;
     explain("This slide cannot be opened", error.message);
   }
 }

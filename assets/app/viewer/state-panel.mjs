@@ -10,6 +10,10 @@ import { onScene, scene } from "./scene.mjs";
 
 const [studyJobs, nextStep, slideJob, notes] = [h("div"), h("div"), h("div"), h("div")];
 
+const MISSING =
+  "This slide's file is missing. Reconnect its drive, or add it again from where it is now: " +
+  "its results, reviews and annotations are kept.";
+
 const details = () => openDialog("details", { slide: scene.slide.id });
 
 function obstacle() {
@@ -60,7 +64,8 @@ function draw() {
   });
   slideJob.hidden = !job || job.state === "done";
   if (job) showJob(slideJob, job, { remedies, retry: !remedies(job) });
-  const found = [problem, ...slide.warnings, ...(map?.summary.warnings ?? tissue?.warnings ?? [])].filter(
+  const computed = map?.summary.warnings ?? tissue?.warnings ?? [];
+  const found = [slide.missing ? MISSING : problem, ...slide.warnings, ...computed].filter(
     (message) => slide.version || !message?.startsWith("There is no map"),
   );
   const messages = [...new Set(found)].filter((message) => message && !job?.error?.includes(message));
