@@ -23,6 +23,8 @@ export async function request(path, query, options = {}) {
   });
   session.ended = response.status === 401;
   if (response.ok) return response;
+  if (response.status === 413)
+    throw new ApiError("That is too large to send. A file may have 50 MB, and an outline 5 MB.", 413);
   const { error } = await response.json().catch(() => ({}));
   throw new ApiError(error ?? "The server met an error. Its terminal has more.", response.status);
 }
