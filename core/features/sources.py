@@ -22,6 +22,7 @@ STAMP_1_STRIDE, STAMP_1_UM = 224, 256.0
 UM_PER_PX_AT_1X = 10
 MAX_COORDINATE = 2**30
 MIN_NEIGHBOURS = 3
+MAX_ROWS, MAX_DIMENSIONS, MAX_VALUES = 5_000_000, 16_384, 5_000_000_000
 
 
 class Unusable(MorphoscopeError):
@@ -148,6 +149,13 @@ def _bare(path: Path, features: Any) -> Source:
             f"holds {features.dtype} of shape {features.shape}. Features must be floating-point, "
             "with one row for each patch.",
         )
+    if len(features) > MAX_ROWS or features.shape[1] > MAX_DIMENSIONS or features.size > MAX_VALUES:
+        raise Unusable(
+            path,
+            f"has the shape {features.shape}, over the limit of {MAX_ROWS:,} patches, "
+            f"{MAX_DIMENSIONS:,} features each or {MAX_VALUES:,} in all. Give one slide's "
+            "features, with a row for each patch.",
+        )
     return Source(path, features, np.ones(len(features), bool))
 
 
@@ -226,7 +234,9 @@ def _sibling_side(path: Path, coords: np.ndarray) -> float | None:
     with _reading(sibling), h5py.File(sibling, locking=False) as file:
         tiles = _dataset(sibling, file, "coords")
         # Another run's patches, cut at another size, would have other corners.
-        if tiles is None or not np.isin(coords @ (1, 1j), tiles[:] @ (1, 1j)).all():
+        if tiles is None or tiles.size > 2 * MAX_ROWS:
+            return None
+        if not np.isin(coords @ (1, 1j), tiles[:] @ (1, 1j)).all():
             return None
         return _clam_side(tiles.attrs)
 

@@ -34,6 +34,7 @@ from core.study.slides import Slide
 
 ENCODING = "Analysing patches"
 MIN_PATCH_PX = 8
+MAX_LATTICE_CELLS = 10_000_000
 # Neighbours share stored tiles, so longer runs decode less twice. One of these is 19 MB.
 RUN = 128
 # What has been read ahead comes before the region that somebody zooms to.
@@ -66,8 +67,13 @@ def plan(engine: Engine, slide: Slide, recipe: Recipe, progress: Progress = QUIE
             f"At {slide.mpp:g} µm per pixel, a patch of {slide.name} is only {side} pixels wide. "
             "Check its pixel size, or use the full-resolution scan."
         )
+    if slide.info.bounds.width * slide.info.bounds.height > MAX_LATTICE_CELLS * side**2:
+        raise MorphoscopeError(
+            f"At {slide.mpp:g} µm per pixel, {slide.name} has room for over {MAX_LATTICE_CELLS:,} "
+            "patches, which is the limit. Check its pixel size, or use larger patches."
+        )
     progress.update("Finding tissue")
-    mask = tissue_mask(engine.study, engine.decoders, slide, recipe.tissue)
+    mask = tissue_mask(engine.study, engine.decoders, slide, recipe.tissue, progress)
     xy = engine.decoders.call(ordered_patches, mask, side, recipe.tissue)
     if len(xy) == 0:
         remedy = " ".join(mask.warnings) or "Check its Tissue layer and its pixel size."

@@ -12,10 +12,12 @@ from core.geometry import Raster
 from core.patches.grid import tissue_patches
 from core.patches.order import even_order
 from core.patches.tissue import GLASS, PEN, TISSUE, detect_tissue, overview_downsample
+from core.progress import QUIET, Progress
 from core.recipe import TissueSettings
+from core.slides.bands import banded_overview
 from core.slides.decoders import Decoders
 from core.slides.info import SlideInfo
-from core.slides.pixels import read_overview
+from core.slides.pixels import Overview, read_overview
 from core.study.slides import Slide
 from core.study.study import Study
 
@@ -36,13 +38,19 @@ class TissueMask:
 
 
 def tissue_mask(
-    study: Study, decoders: Decoders, slide: Slide, settings: TissueSettings
+    study: Study,
+    decoders: Decoders,
+    slide: Slide,
+    settings: TissueSettings,
+    progress: Progress = QUIET,
 ) -> TissueMask:
     path = study.folder / "tissue" / f"{digest(slide.key, asdict(settings))}.png"
     try:
         facts = _facts(path)
     except (OSError, SyntaxError):  # It is missing or damaged.
-        decoders.call(_detect, slide.info, slide.require_mpp(), settings, path)
+        info, mpp = slide.info, slide.require_mpp()
+        banded = banded_overview(decoders, info, overview_downsample(info.bounds, mpp), progress)
+        decoders.call(_detect, info, mpp, settings, path, banded)
         facts = _facts(path)
     return TissueMask(path, Raster(**facts["raster"]), facts["area_mm2"], tuple(facts["warnings"]))
 
@@ -61,8 +69,10 @@ def ordered_patches(mask: TissueMask, side_px: int, settings: TissueSettings) ->
     return xy[even_order(xy, side_px)] if len(xy) else xy
 
 
-def _detect(info: SlideInfo, mpp: float, settings: TissueSettings, path: Path) -> None:
-    overview = read_overview(info, overview_downsample(info.bounds, mpp))
+def _detect(
+    info: SlideInfo, mpp: float, settings: TissueSettings, path: Path, banded: Overview | None
+) -> None:
+    overview = banded or read_overview(info, overview_downsample(info.bounds, mpp))
     um_per_px = mpp * overview.raster.downsample
     tissue = detect_tissue(overview.rgb, overview.scanned, um_per_px=um_per_px, settings=settings)
     facts = {
