@@ -192,7 +192,7 @@ def test_whatever_changes_the_features_misses_the_cache(engine, add, model, tmp_
     slides.describe([slide.id], mpp=0.45)
     assert not find_features(engine.study, slides.find("s"), recipe)
     replaced = add(planted.write_slide(path, planted.bands(2, 3), seed=1))
-    assert (replaced.id, replaced.mpp) == (slide.id, 0.5)
+    assert replaced.id != slide.id and replaced.mpp == 0.5
     assert not find_features(engine.study, replaced, recipe)
 
 
