@@ -79,7 +79,8 @@ def _unseen(study: Study, model: Model, cohort: Cohort) -> Cohort:
     discovery, wanted = set(model.card["discovery"]["seen"]), set(cohort.patients)
     trained, shaped = set(), set()
     # Every slide of a patient, since the one that was seen may be unlabelled or not selected.
-    for slide in (slide for slide in study.slides.all() if slide.owner in wanted):
+    ever = study.slides.all() + study.slides.former()
+    for slide in (slide for slide in ever if slide.owner in wanted):
         own = marks(study, [slide], model.recipe)
         if slide.id in scores or own & training:
             trained.add(slide.owner)

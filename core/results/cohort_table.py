@@ -94,6 +94,7 @@ def _trained_on(study: Study, model: Model, slides: Sequence[Slide]) -> set[str]
     if not model.training:
         return set()
     scores, seen = held_out_scores(study, model), set(model.training["seen"])
+    slides = [*slides, *study.slides.former()]
     owners = {slide.owner for slide in slides if slide.id in scores}
     others = [slide for slide in slides if slide.owner not in owners]
     return owners | {slide.owner for slide in others if marks(study, [slide], model.recipe) & seen}

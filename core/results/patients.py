@@ -74,7 +74,8 @@ def training_record(study: Study, model: Model, slides: Sequence[Slide]) -> dict
         if rows := study.database.run(query, model.id, slide.id):
             own = slide is slides[0] or model.training["unit"] == "patient"
             return {"held_out": json.loads(rows[0]["score"]) if own else None}
-    if marks(study, slides, model.recipe) & set(model.training["seen"]):
+    former = [one for one in study.slides.former() if one.owner == slides[0].owner]
+    if marks(study, [*slides, *former], model.recipe) & set(model.training["seen"]):
         return {"held_out": None}
     return None
 
