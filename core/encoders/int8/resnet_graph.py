@@ -1,4 +1,4 @@
-"""A timm ResNet's graph: 8-bit convolutions, with the stem and the residual sums in float32."""
+"""A timm ResNet's graph: 8-bit convolutions, except where rounding does most harm."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,40 +19,45 @@ from core.encoders.int8.library import op
 from core.encoders.int8.rounding import round_layer, with_headroom
 
 MAX_ROWS = 4096
+LATE_ROOM = 2
 
 
 def resnet_graph(resnet: Any, pixels: Signal, report: Callable[[int, int], None]) -> Signal:
     """Normalised (n, 3, 224, 224) -> (n, dim)."""
-    stem = _fused(resnet.conv1, resnet.bn1)
-    node = float_convolution(pixels.node, stem.weight, stem.bias, stem.stride[0], stem.padding[0])
-    node = op.max_pool(op.relu(node), [2, 2], [1, 1], [1, 1], [1, 1], [3, 3]).output(0)
-    image = Signal(node, functional.max_pool2d(stem(pixels.samples).relu(), 3, 2, 1))
+    stem = _relu(_convolve(pixels, resnet.conv1, resnet.bn1, None))
+    node = op.max_pool(stem.node, [2, 2], [1, 1], [1, 1], [1, 1], [3, 3]).output(0)
+    image = Signal(node, functional.max_pool2d(stem.samples, 3, 2, 1))
     blocks = [*resnet.layer1, *resnet.layer2, *resnet.layer3, *resnet.layer4]
     for index, block in enumerate(blocks):
         report(index, len(blocks))
-        branch = _relu(_convolve(image, block.conv1, block.bn1))
-        branch = _convolve(branch, block.conv2, block.bn2)
+        # Rounding does most harm in the first block and the shortcuts. Later it does little, but
+        # some real tissue drives those layers to many times what the samples do, and the last
+        # stage's sums beyond any room.
+        room = None if index == 0 else LATE_ROOM if index > len(blocks) / 2 else 1
+        first_room = None if block in resnet.layer4 else room
+        branch = _relu(_convolve(image, block.conv1, block.bn1, first_room))
+        branch = _convolve(branch, block.conv2, block.bn2, room)
         if hasattr(block, "conv3"):
-            branch = _convolve(_relu(branch), block.conv3, block.bn3)
+            branch = _convolve(_relu(branch), block.conv3, block.bn3, room)
         if block.downsample:
-            image = _convolve(image, *block.downsample[:2])
+            image = _convolve(image, block.downsample[0], block.downsample[1], None)
         image = _relu(Signal(op.add(branch.node, image.node), branch.samples + image.samples))
     return Signal(op.reduce_mean(image.node, [2, 3]), image.samples.mean((2, 3)))
 
 
-def _fused(convolution: nn.Module, norm: nn.Module) -> Any:
+def _convolve(image: Signal, convolution: Any, norm: Any, room: float | None) -> Signal:
+    """Rounded with `room` times the usual headroom, or in float32 for None.
+
+    What is rounded has been through a ReLU, so zero is its least value and its padding.
+    """
     if not (type(convolution) is nn.Conv2d and convolution.groups == 1):
         raise Unsupported
-    if not isinstance(norm, nn.BatchNorm2d):
-        raise Unsupported
-    return fuse_conv_bn_eval(convolution, norm)
-
-
-def _convolve(image: Signal, convolution: nn.Module, norm: nn.Module) -> Signal:
-    """Of an image that has been through a ReLU, so that zero is its least value and its padding."""
-    fused = _fused(convolution, norm)
+    fused: Any = fuse_conv_bn_eval(convolution, norm)
     side, stride = fused.kernel_size[0], fused.stride[0]
-    high = with_headroom(image.samples.amax((2, 3)))[1]
+    if room is None:
+        node = float_convolution(image.node, fused.weight, fused.bias, stride, side // 2)
+        return Signal(node, fused(image.samples))
+    high = room * with_headroom(image.samples.amax((2, 3)))[1]
     weight = fused.weight.flatten(2).transpose(1, 2)
     layer = round_layer(weight, fused.bias, _windows(image.samples, side), (0 * high, high))
     node = byte_convolution(to_bytes(image.node, layer), layer, stride=stride)
