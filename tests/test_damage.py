@@ -8,7 +8,7 @@ import random
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -30,6 +30,7 @@ from core.pipeline.importing import import_features
 from core.results.maps import MapFiles, analysis_request
 from core.results.models import open_model
 from core.results.tissue import tissue_mask
+from core.slides.cache import ByteCache
 from core.study.people import Role
 from core.study.study import DATABASE, Study
 from tests import clinic as clinics
@@ -203,6 +204,13 @@ def test_a_cut_database_is_named_and_left_as_it_is(run, study, slide, tmp_path):
     said = run("slides", "--study", path.parent, status=1).err
     assert (str(path) in said, "restore a backup" in said) == (True, True)
     assert path.read_bytes() == before
+
+
+def test_a_tile_cache_that_cannot_be_opened_is_done_without(tmp_path):
+    (tmp_path / "cache.db").write_bytes(b"No database" * 100)
+    with closing(ByteCache(tmp_path)) as cache:
+        cache.put("tile", b"pixels")
+        assert cache.get("tile") is None
 
 
 def test_several_may_start_one_study_at_once(tmp_path):

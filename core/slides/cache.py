@@ -28,19 +28,23 @@ def usual_folder() -> Path:
 
 class ByteCache:
     def __init__(self, folder: Path, max_bytes: int = MAX_BYTES) -> None:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._cache = diskcache.Cache(
-            str(folder), timeout=1, disk=_NoPickleDisk, size_limit=max_bytes
-        )
+        self._cache: diskcache.Cache | None = None
+        with suppress(*FAILURES):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._cache = diskcache.Cache(
+                str(folder), timeout=1, disk=_NoPickleDisk, size_limit=max_bytes
+            )
 
     def get(self, key: str) -> bytes | None:
         with suppress(*FAILURES):
-            return self._cache.get(key)
+            return None if self._cache is None else self._cache.get(key)
         return None
 
     def put(self, key: str, value: bytes) -> None:
-        with suppress(*FAILURES):
-            self._cache.set(key, value)
+        if self._cache is not None:
+            with suppress(*FAILURES):
+                self._cache.set(key, value)
 
     def close(self) -> None:
-        self._cache.close()
+        if self._cache is not None:
+            self._cache.close()
