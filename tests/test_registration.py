@@ -119,6 +119,21 @@ def test_a_control_three_times_larger_is_ignored(engine, slide, pieces, mpp):
     assert distances(found.to_ihc(xy), moved(truth, xy)).max() * MPP < 100
 
 
+def test_matching_points_choose_between_two_copies(run, tmp_path, slide, pieces):
+    piece, xy = pieces[0], on_tissue(pieces[0])
+    copies = [placing(piece, (600, 600), 20), placing(piece, (1800, 600), 35)]
+    slide("he", piece)
+    slide("ihc", mounted((2400, 1200), *((piece, copy) for copy in copies)))
+    mapping = ("register", "he", "ihc", "--points", write_csv(tmp_path / "xy.csv", "x,y", xy))
+    found = run(*mapping, "--json").json
+    misses = [distances(found["points"], moved(copy, xy)).max() * MPP for copy in copies]
+    assert not found["reliable"] or min(misses) < 100
+    for copy in copies:
+        pairs = write_csv(tmp_path / "pairs.csv", "x,y,ihc_x,ihc_y", np.c_[xy, moved(copy, xy)])
+        chosen = run(*mapping, "--pairs", pairs, "--json").json
+        assert distances(chosen["points"], moved(copy, xy)).max() < 1
+
+
 def test_fragments_move_alone_and_a_lost_one_takes_no_other_tissue(
     run, study, slide, pieces, tmp_path
 ):
