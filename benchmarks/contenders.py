@@ -87,7 +87,8 @@ def lazyslide(job):
     model = load(job["weights"], job["device"], job["layout"])
     slide = open_wsi(job["slide"], store=None)
     zs.pp.find_tissues(slide)
-    zs.pp.tile_tissues(slide, PATCH_PX, mpp=0.5)
+    # It will not enlarge, so it cuts 224 px where we cut 222 px of a 0.505 µm slide.
+    zs.pp.tile_tissues(slide, PATCH_PX, mpp=max(0.5, slide.properties.mpp))
 
     def run(count, batch, workers, compiled):
         import torch

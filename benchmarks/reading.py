@@ -21,7 +21,7 @@ from core.pipeline.extract import RUN, extract, plan
 from core.recipe import PATCH_PX, Recipe
 from core.slides.decoders import Decoders
 from core.slides.info import SlideInfo
-from core.slides.pixels import read_patches, resize
+from core.slides.pixels import read_patches
 from core.slides.sources import DECODE_CACHE_BYTES
 
 RECIPE = Recipe("nothing", "")
@@ -102,16 +102,13 @@ def _write_40x(info: SlideInfo, xy: np.ndarray, path: Path) -> Path:
 
 def _compare(name: str, info: SlideInfo, xy: np.ndarray, side: int) -> Iterator[Row]:
     orders = xy, xy[np.lexsort(xy.T)]
-    turns = [(_time_ours, info, xy, side)]
-    turns += [(_time_theirs, info, at, side, way) for way in (_pillow, _opencv) for at in orders]
-    seconds = [[_afresh(*turn) for turn in turns] for _ in range(ROUNDS)]
-    ours, *theirs = len(xy) / np.median(seconds, axis=0)
-    pillow, opencv = max(theirs[:2]), max(theirs[2:])
-    yield noted(f"{name}, {len(xy):,} patches of {side} px", ours, "patches/s")
-    yield noted("By read_region and Pillow", pillow, "patches/s")
-    yield at_least("Ratio", ours / pillow, 3, "×")
-    yield noted("By read_region and our resizing", opencv, "patches/s")
-    yield noted("Ratio", ours / opencv, "×")
+    for what, size, finish in (("as stored", side, _rgb), ("resized", PATCH_PX, _pillow)):
+        turns = [(_time_ours, info, xy, side, size)]
+        turns += [(_time_theirs, info, at, side, finish) for at in orders]
+        seconds = [[_afresh(*turn) for turn in turns] for _ in range(ROUNDS)]
+        ours, *theirs = len(xy) / np.median(seconds, axis=0)
+        yield noted(f"{name}, {len(xy):,} patches of {side} px, {what}", ours, "patches/s")
+        yield at_least("Ratio to read_region", ours / max(theirs), 3, "×")
 
     some = xy[:COMPARED_PATCHES]
     with openslide.OpenSlide(info.path) as slide:
@@ -130,11 +127,11 @@ def _afresh(timer, *arguments) -> float:
         return decoders.call(timer, *arguments)
 
 
-def _time_ours(info: SlideInfo, xy: np.ndarray, side: int) -> float:
+def _time_ours(info: SlideInfo, xy: np.ndarray, side: int, size: int) -> float:
     read_patches(info, xy[:0], side, PATCH_PX)
     started = time.process_time()
     for start in range(0, len(xy), RUN):
-        assert read_patches(info, xy[start : start + RUN], side, PATCH_PX)[1].all()
+        assert read_patches(info, xy[start : start + RUN], side, size)[1].all()
     return time.process_time() - started
 
 
@@ -151,7 +148,5 @@ def _pillow(region: Image.Image) -> np.ndarray:
     return np.asarray(region.convert("RGB").resize((PATCH_PX, PATCH_PX), Image.Resampling.BICUBIC))
 
 
-def _opencv(region: Image.Image) -> np.ndarray:
-    patch = np.empty((PATCH_PX, PATCH_PX, 3), np.uint8)
-    resize(cv2.cvtColor(np.asarray(region), cv2.COLOR_RGBA2RGB), into=patch)
-    return patch
+def _rgb(region: Image.Image) -> np.ndarray:
+    return np.asarray(region.convert("RGB"))

@@ -39,10 +39,11 @@ class Mosaic:
         self._level = info.levels[jpegs.level]
         self._key = info.path, stamp([Path(info.path)]), jpegs.level
 
-    def read(self, box: Box) -> Pixels:
-        """[rows, columns, 3]"""
+    def read(self, box: Box, spare: Pixels) -> Pixels:
+        """[rows, columns, 3]. It is put in `spare` if that has the size, which saves a copy."""
         width, height = self._level.tile_width, self._level.tile_height
-        rgb = np.empty((box.height, box.width, 3), np.uint8)
+        shape = box.height, box.width, 3
+        rgb = spare if spare.shape == shape else np.empty(shape, np.uint8)
         for top in range(box.top // height * height, box.bottom, height):
             for left in range(box.left // width * width, box.right, width):
                 tile = self._tile(left // width, top // height)

@@ -41,14 +41,17 @@ def read_patches(
     with _squares(info, side_px, out_px) as read:
         for index, (x, y) in enumerate(xy.tolist()):
             try:
-                resize(read(int(x), int(y)), into=patches[index])
+                if (square := read(int(x), int(y), patch := patches[index])) is not patch:
+                    resize(square, into=patch)
             except DamagedTile:
                 patches[index], readable[index] = 0, False
     return patches, readable
 
 
 @contextmanager
-def _squares(info: SlideInfo, side_px: int, out_px: int) -> Iterator[Callable[[int, int], Pixels]]:
+def _squares(
+    info: SlideInfo, side_px: int, out_px: int
+) -> Iterator[Callable[[int, int, Pixels], Pixels]]:
     """Reads the patch at a corner as RGB, at the size that is quickest."""
     regions = Regions(info, rough=False)
     level = best_level(stored_levels(info.levels), side_px / out_px)
@@ -63,14 +66,14 @@ def _squares(info: SlideInfo, side_px: int, out_px: int) -> Iterator[Callable[[i
         return colours(regions.read_stored(level, box))
 
     if side > BLOCK_PX:
-        yield lambda x, y: colours(regions.read(Raster(x, y, side_px / out_px), out_px, out_px))
+        yield lambda x, y, _: colours(regions.read(Raster(x, y, side_px / out_px), out_px, out_px))
     elif jpegs := info.jpeg_tiles_of(info.levels.index(level)):
         with Path(info.path).open("rb", buffering=0) as file:
             mosaic = Mosaic(info, jpegs, file, general)
-            yield lambda x, y: mosaic.read(square(x, y))
+            yield lambda x, y, spare: mosaic.read(square(x, y), spare)
     else:
         # These readers keep the tiles that they have lately decoded.
-        yield lambda x, y: general(square(x, y))
+        yield lambda x, y, _: general(square(x, y))
 
 
 def resize(square: Pixels, *, into: Pixels) -> None:
