@@ -47,7 +47,7 @@ class _Entry(BaseModel):
 
 
 class _Copy(BaseModel):
-    format: int = Field(FORMAT, le=FORMAT)
+    format: int = Field(default=FORMAT, le=FORMAT)
     prototype_set: str
     prototypes: list[_Entry | None]
 
