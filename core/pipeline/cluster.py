@@ -16,7 +16,7 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker, Variable
 
-from core.errors import EncoderError, MorphoscopeError
+from core.errors import EncoderError, MorphoscopeError, StorageError
 from core.pipeline import cluster_worker
 from core.pipeline.cluster_jobs import Job
 from core.pipeline.engine import Engine
@@ -38,6 +38,8 @@ def run_slides(
         try:
             client.subscribe_topic(cluster_worker.TOPIC, run.receive)
             return run.finish()
+        except StorageError:
+            raise
         except (OSError, CancelledError) as error:
             raise MorphoscopeError(
                 "The connection to the cluster's scheduler was lost. Start it again and repeat "
