@@ -29,7 +29,7 @@ SUBJECTS = (
     "fitting",
     "commands",
 )
-ON_REQUEST = ("cohorts", "training")
+ON_REQUEST = ("cohorts", "training", "load")
 VERDICTS = {True: "met", False: "[bold red]MISSED", None: ""}
 
 

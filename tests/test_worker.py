@@ -3,6 +3,7 @@
 import psutil
 import pytest
 
+from core.geometry import Box
 from core.pipeline import worker as worker_module
 from core.pipeline.tasks import TASKS
 from core.pipeline.worker import Worker
@@ -67,6 +68,14 @@ def test_two_viewers_heartbeats_do_not_make_the_worker_flit(study, script):
     watch(slide("a"), None)
     watch(slide("b"), None)
     assert script(b0=lambda: watch(slide("a"), None)) == "b0 b1 b2 a0 a1 a2"
+
+
+def test_a_heartbeat_that_says_nothing_new_writes_nothing(study):
+    study.jobs.watch(slide("a"), None)
+    before = study.database.changes()
+    study.jobs.watch(slide("a"), None)
+    assert study.database.changes() == before
+    assert study.jobs.watch(slide("a"), Box(0, 0, 9, 9)).visible == Box(0, 0, 9, 9)
 
 
 def test_a_stopped_job_stays_stopped_until_it_is_resumed(study, script):

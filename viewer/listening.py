@@ -1,6 +1,7 @@
 """The socket, the link that leads to it, and uvicorn."""
 
 import socket
+import sys
 from urllib.parse import quote
 
 import uvicorn
@@ -12,6 +13,7 @@ from viewer.site import Site
 
 DEFAULT_PORTS = range(8050, 8100)
 MIN_SHARED_TOKEN = 16
+OPEN_FILES = 4096
 
 
 def require_safe(site: Site, users: Users, token: str) -> None:
@@ -50,7 +52,19 @@ def own_origin(listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
+def _allow_open_files() -> None:
+    """macOS starts a process with 256, which twenty browsers come close to using."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < OPEN_FILES:
+            wanted = hard if 0 <= hard < OPEN_FILES else OPEN_FILES
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 def run(app: ASGIApp, listener: socket.socket) -> None:
+    _allow_open_files()
     config = uvicorn.Config(
         app,
         # An access log would hold the token, and costs a third of a tile's time.

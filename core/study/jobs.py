@@ -14,6 +14,7 @@ from core.study.database import Database
 # A page says when it leaves a slide. This is for one that vanished, and it is long because
 # browsers slow a hidden tab's timers to one a minute.
 WATCH_EXPIRES_S = 90
+WATCH_RENEWED_S = 10
 
 _OPEN = "state IN ('queued', 'running')"
 _WATCHED = f"watched_at > ? - {WATCH_EXPIRES_S}"
@@ -96,13 +97,19 @@ class Jobs:
 
     def watch(self, request: Request, visible: Box | None) -> Job:
         """Says that a slide is on screen. A failed or stopped job waits to be resumed."""
-        now = time.time()
+        now, region = time.time(), visible and json.dumps(astuple(visible))
+        # Each page says so five times a second, and every write waits for the disk.
+        same = "SELECT * FROM jobs WHERE key = ? AND visible IS ? AND state != 'done'"
+        if rows := self._run(
+            f"{same} AND watched_at > ?", request.key, region, now - WATCH_RENEWED_S
+        ):
+            return _job(rows[0])
         with self._database.transaction():
             job_id = self._ensure(request)
             self._run(
                 f"""UPDATE jobs SET opened_at = iif({_WATCHED}, opened_at, ?), watched_at = ?,
                     visible = ? WHERE id = ?""",
-                *(now, now, now, visible and json.dumps(astuple(visible)), job_id),
+                *(now, now, now, region, job_id),
             )
         return self.get(job_id)
 

@@ -1,6 +1,7 @@
 """Pixels: tiles, thumbnails, patches and the colour table."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -14,6 +15,9 @@ from viewer.routes.lookup import box_of, context_of, recorded_slide
 THUMBNAIL_PX = 320
 PATCH_PX = 224
 MAX_PATCH_SIDE_PX = 2**14
+
+# Threads of their own, so that a stored tile never queues behind those that wait for a decoder.
+_decoding = ThreadPoolExecutor(8)
 
 
 def _cached(request: Request, slide: Slide, content: bytes, kind: str = "image/jpeg") -> Response:
@@ -30,9 +34,12 @@ async def tile(request: Request) -> Response:
         request.path_params,
     )
     address = (slide.info, given["level"], given["column"], given["row"])
+    in_thread = asyncio.get_running_loop().run_in_executor
     try:
-        content = display.quick_tile(*address) or await asyncio.get_running_loop().run_in_executor(
-            None, display.tile, *address
+        content = (
+            display.quick_tile(*address)
+            or await in_thread(None, display.stored_tile, *address)
+            or await in_thread(_decoding, display.tile, *address)
         )
     except IndexError as error:
         raise HTTPException(404, "This slide has no such tile.") from error
