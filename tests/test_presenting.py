@@ -12,6 +12,7 @@ from PIL import Image
 from core.pipeline.engine import Engine
 from core.pipeline.worker import Worker
 from core.study.people import Role
+from core.study.study import Study
 from tests.clinic import HEADER, LABEL, MACRO, NAME, opened, steps
 from tests.serving import BEARER
 
@@ -86,6 +87,12 @@ def test_errors_about_lost_files_name_nobody(open_clinic):
         assert NAME in clinic.study.jobs.get(job_id).error
         assert "cannot be read" in client.post(watch).json()["job"]["error"]
         assert leaks(clinic, client, [NAME]) == set()
+
+
+def test_a_slides_id_does_not_confirm_a_guess_at_its_name(tmp_path):
+    one, other = (Study(tmp_path / place).slides.record_imageless(NAME) for place in "ab")
+    assert one.id != other.id
+    assert (one.key, one.owner) == (other.key, other.owner), "Folds would differ between studies"
 
 
 def test_pseudonyms_keep_patients_apart_and_outlast_additions(open_clinic):

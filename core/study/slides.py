@@ -1,8 +1,8 @@
 """The slides of a study, and what people have said about each."""
 
-import itertools
 import json
 import re
+import secrets
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -36,6 +36,8 @@ class Slide:
     """Changes whenever features that were imported for this slide do."""
     regions: str | None = None
     """JSON lists of the GeoJSON geometries that people drew to `exclude` and to `add`."""
+    name_digest: str | None = None
+    """Stands in for a missing image's fingerprint, so that folds are alike in every study."""
 
     @property
     def info(self) -> SlideInfo:
@@ -57,7 +59,7 @@ class Slide:
     @property
     def owner(self) -> str:
         """Is shared by a patient's slides. A slide with no patient stands alone."""
-        return f"patient:{self.patient}" if self.patient else f"slide:{self.id}"
+        return f"patient:{self.patient}" if self.patient else f"slide:{self.name_digest or self.id}"
 
     @property
     def is_he(self) -> bool:
@@ -66,7 +68,9 @@ class Slide:
     @property
     def key(self) -> str:
         """Changes whenever what is computed from this slide's pixels would."""
-        return digest(self.image.fingerprint if self.image else self.id, self.mpp)
+        return digest(
+            self.image.fingerprint if self.image else self.name_digest or self.id, self.mpp
+        )
 
     @property
     def result_key(self) -> str:
@@ -140,7 +144,8 @@ def _parse_info(text: str) -> SlideInfo:
 def _slide(row: sqlite3.Row) -> Slide:
     image = row["info"] and _parse_info(row["info"])
     typed = (row["typed_mpp"], row["patient"], row["stain"])
-    return Slide(row["id"], row["name"], image, *typed, row["imported"], row["regions"])
+    rest = (row["imported"], row["regions"], None if image else row["fingerprint"])
+    return Slide(row["id"], row["name"], image, *typed, *rest)
 
 
 class Slides:
@@ -224,12 +229,11 @@ class Slides:
         return [*map(_slide, self._database.run("SELECT * FROM former_slides"))]
 
     def record_imageless(self, name: str) -> Slide:
-        # The id is taken if a slide of this name got an image, and was then renamed.
-        ids = (digest(name, attempt)[: lineage.ID_LENGTH] for attempt in itertools.count())
-        taken = "SELECT 1 FROM slides WHERE id = ? UNION SELECT 1 FROM former_slides WHERE id = ?"
-        slide_id = next(one for one in ids if not self._database.run(taken, one, one))
-        query = "INSERT INTO slides (id, name) VALUES (?, ?) RETURNING *"
-        return _slide(self._database.run(query, slide_id, name)[0])
+        # An audience sees ids, and a digest of the name would let them confirm a guess.
+        slide_id = secrets.token_hex(lineage.ID_LENGTH // 2)
+        query = "INSERT INTO slides (id, name, fingerprint) VALUES (?, ?, ?) RETURNING *"
+        name_digest = digest(name, 0)[: lineage.ID_LENGTH]
+        return _slide(self._database.run(query, slide_id, name, name_digest)[0])
 
     def note_import(self, slide_id: str, content_digest: str) -> None:
         self._database.run("UPDATE slides SET imported = ? WHERE id = ?", content_digest, slide_id)
