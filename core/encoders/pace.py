@@ -5,6 +5,7 @@ from core.encoders.registry import gflops
 # A minute's arithmetic on a modest machine of each kind. These are fixed, not measured, so that
 # the same slides and seed give the same sample however busy the machine is.
 _GFLOP_A_MINUTE = {"cpu": 1200 * gflops("dinov2-small"), "mps": 100_000.0, "cuda": 1_000_000.0}
+COMPILED_GAIN = 2
 MIN_SAMPLE = 600
 MAX_SAMPLE = 20_000
 

@@ -2,7 +2,8 @@
 
 from dash import html
 
-from core.encoders.pace import sample_size
+from core.encoders.int8.compiled import IS_X86
+from core.encoders.pace import COMPILED_GAIN, sample_size
 from core.encoders.registry import ENCODERS, EncoderSpec, default_encoder
 from core.study.study import Study
 
@@ -42,8 +43,10 @@ def choice_label(title: str, *facts: str) -> list[object]:
 
 def _estimate(spec: EncoderSpec, machine: dict) -> str:
     per_s = machine["gflops"] / spec.gflops
+    # What compiling saves on the first sample, it takes itself.
     first = _duration(sample_size(spec.name, machine["device"]) / per_s + 15)
-    return f"First map {first}; {_duration(TYPICAL_SLIDE_PATCHES / per_s)} a slide"
+    gain = COMPILED_GAIN if machine["device"] == "cpu" and IS_X86 else 1
+    return f"First map {first}; {_duration(TYPICAL_SLIDE_PATCHES / per_s / gain)} a slide"
 
 
 def _duration(seconds: float) -> str:
