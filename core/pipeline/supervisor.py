@@ -10,6 +10,7 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
+from core.children import OWN_GROUP
 from core.results.models import Models
 from core.study.study import Study
 
@@ -42,11 +43,10 @@ class Supervisor:
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "core.pipeline.worker", *folders],
             stdin=subprocess.PIPE,
-            # Keeps a terminal's Ctrl-C away during start-up, before the worker can ignore it.
-            process_group=0,
             # Threads that spin while they wait take the core from the one that they wait for,
             # whenever the browser has the other.
             env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ, "PYTHONPATH": os.pathsep.join(path)},
+            **OWN_GROUP,
         )
 
     def _watch(self) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from core.children import take_standard_input
 from core.errors import MorphoscopeError, StorageError
 from core.geometry import Box
 from core.pipeline.engine import Engine
@@ -150,7 +151,7 @@ def idle_work(engine: Engine, models: Models) -> Iterator[None]:
 
 def _exit_with_parent() -> None:
     """The supervisor holds the other end of standard input, however it comes to die."""
-    os.read(sys.stdin.fileno(), 1)
+    take_standard_input().read(1)
     os._exit(0)
 
 

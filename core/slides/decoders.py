@@ -20,6 +20,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
+from core.children import OWN_GROUP, take_standard_input
 from core.errors import MorphoscopeError, SlideError
 from core.slides.info import SlideInfo
 
@@ -134,8 +135,7 @@ def _spawn() -> subprocess.Popen[bytes]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | one_thread | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-        # Keeps a terminal's Ctrl-C away during start-up, before `serve` can ignore it.
-        start_new_session=True,
+        **OWN_GROUP,
     )
 
 
@@ -193,7 +193,8 @@ def serve() -> None:
     import core.slides.render  # noqa: F401  (so that the first tile does not wait for it)
 
     cv2.setNumThreads(1)
-    with suppress(BrokenPipeError):
+    # Windows reports a closed pipe as an invalid argument.
+    with suppress(OSError):
         while True:
             _send(replies, _answer(requests.get()))
     os._exit(0)
@@ -201,7 +202,7 @@ def serve() -> None:
 
 def _listen(requests: queue.SimpleQueue[Message]) -> None:
     """The pipe closes however the parent ends, and this thread sees it even during a call."""
-    pipe = os.fdopen(os.dup(0), "rb")
+    pipe = take_standard_input()
     with suppress(EOFError):
         while True:
             requests.put(_receive(pipe))
