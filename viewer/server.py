@@ -1,5 +1,6 @@
 """The application: plain routes first, Dash beneath them, and one guard in front of both."""
 
+import mimetypes
 from pathlib import Path
 
 from a2wsgi import WSGIMiddleware
@@ -42,6 +43,13 @@ from viewer.site import Site
 
 ASSETS = Path(__file__).parents[1] / "assets"
 MAX_REQUEST_BYTES = 2**20
+# Python takes these from Windows' registry, where other programs often make scripts plain text.
+_MEDIA_TYPES = {
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".mjs": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 # Tiles first, since routes are tried in turn.
 _SUBJECTS = (
     images,
@@ -74,6 +82,8 @@ class _Assets(StaticFiles):
 
 
 def create_app(context: Context, token: str, site: Site | None = None) -> Guard:
+    for suffix, media_type in _MEDIA_TYPES.items():
+        mimetypes.add_type(media_type, suffix)
     site = site or Site()
     dash = _create_dash(context, site)
     app = Starlette(
