@@ -1,6 +1,7 @@
 """Morphoscope's command line: `python app.py …` and `morphoscope …` are the same thing."""
 
 import io
+import os
 import sys
 
 import typer
@@ -59,6 +60,8 @@ app.add_typer(users.commands, name="users")
 
 
 def main() -> None:
+    # Apple's GPUs lack some operations in older torch, which reads this as it is imported.
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows cannot spell every slide's name.
         sys.stdout.reconfigure(errors="backslashreplace")
