@@ -39,13 +39,21 @@ def publishing(path: Path) -> Iterator[Path]:
         yield draft
         with draft.open("r+b") as written:
             os.fsync(written.fileno())
-        # Windows replaces no file while another process reads it.
-        for pause in RENAME_PAUSES_S:
-            with suppress(PermissionError):
-                draft.replace(path)
-                return
-            time.sleep(pause)
-        draft.replace(path)
+        put_in_place(draft, path)
+
+
+def put_in_place(draft: Path, path: Path) -> None:
+    """Windows renames nothing that a reader or a virus scanner has open."""
+    for pause in (0, *RENAME_PAUSES_S):
+        time.sleep(pause)
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+    raise StorageError(
+        errno.EACCES,
+        f"{path} cannot be replaced. Close the program that has it open, or check that you may "
+        "change it, and try again.",
+    )
 
 
 @contextmanager

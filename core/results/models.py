@@ -15,7 +15,15 @@ import safetensors.numpy
 from filelock import FileLock
 
 from core.errors import MorphoscopeError
-from core.files import digest, drafting, publishing, require_format, storing, timestamp
+from core.files import (
+    digest,
+    drafting,
+    publishing,
+    put_in_place,
+    require_format,
+    storing,
+    timestamp,
+)
 from core.recipe import Recipe
 
 FORMAT = 1
@@ -23,6 +31,7 @@ CARD = "model.json"
 WEIGHTS = "weights.safetensors"
 MAX_CARD_BYTES = 50_000_000
 _NAME = re.compile(r"\w([\w .+-]{0,78}[\w+-])?")
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\..*)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +118,10 @@ def check_name(name: str) -> str:
             f"“{name[:100]}” cannot name a model, since it names a folder too. "
             "Use up to 80 letters, digits, spaces, dots and dashes."
         )
+    if _WINDOWS_DEVICE.fullmatch(name):
+        raise MorphoscopeError(
+            f"“{name}” cannot name a model, since Windows allows no such folder. Choose another."
+        )
     return name
 
 
@@ -154,7 +167,7 @@ class Models:
         first: Callable[[Model], None] | None = None,
     ) -> Model:
         """Adds a revision; earlier ones never change. `first` stores what it must not lack."""
-        home = self.folder / check_name(name)
+        home = self._home(check_name(name))
         weights = safetensors.numpy.save(
             {key: np.ascontiguousarray(a) for key, a in arrays.items()}
         )
@@ -175,9 +188,14 @@ class Models:
                 model = _parse(home / f"revision-{number}", files[CARD])
                 if first:
                     first(model)
-                draft.rename(model.folder)
+                put_in_place(draft, model.folder)
         return model
 
+    def _home(self, name: str) -> Path:
+        """Case is ignored everywhere, as Windows and macOS ignore it in a folder's name."""
+        alike = [one for one in self.folder.glob("*") if one.name.lower() == name.lower()]
+        return min(alike, key=lambda one: (one.name != name, one), default=self.folder / name)
+
     def _revisions(self, name: str) -> dict[int, Path]:
-        found = (self.folder / name).glob("revision-*")
+        found = self._home(name).glob("revision-*")
         return {_revision(path): path for path in found if re.fullmatch(r"revision-\d+", path.name)}
