@@ -46,7 +46,7 @@ def companions(path: Path) -> list[Path]:
             file for file in data if file.suffix.lower() in {".dat", ".ini"} and file.name[0] != "."
         )
     if suffix in {".vms", ".vmu"}:
-        with path.open(errors="replace") as index:
+        with path.open(encoding="utf-8", errors="replace") as index:
             lines = index.read(1 << 20).splitlines()
         named = {line.partition("=")[2].strip() for line in lines}
         return sorted(file for file in path.parent.iterdir() if file.name in named)

@@ -53,9 +53,14 @@ def _walk(root: Path) -> list[Path]:
     return sorted(slides)
 
 
+def _is_hidden(name: str) -> bool:
+    """Windows keeps deleted slides, with their extensions, at the top of each drive."""
+    return name.startswith(".") or name.lower() == "$recycle.bin"
+
+
 def _look_in(folder: Path) -> tuple[list[Path], list[Path]]:
     """The slides and the subfolders."""
-    entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+    entries = [entry for entry in folder.iterdir() if not _is_hidden(entry.name)]
     if any(entry.name.lower() == "slidedat.ini" for entry in entries):
         return [], []
     files = [entry for entry in entries if entry.is_file()]

@@ -31,7 +31,10 @@ def id_for(database: Database, info: SlideInfo) -> str:
     alike = "SELECT * FROM {} WHERE fingerprint = ? ORDER BY name != ?"
     twins = run(alike.format("slides"), info.fingerprint, info.name)
     for twin in twins:
-        if not still_holds(Path(twin["path"]), info.fingerprint):
+        path = Path(twin["path"])
+        # On Windows and macOS, a path in another case leads to the same file.
+        respelled = twin["path"].casefold() == info.path.casefold()
+        if not still_holds(path, info.fingerprint) or (respelled and path.samefile(info.path)):
             return twin["id"]
     for former in run(alike.format("former_slides"), info.fingerprint, info.name):
         # Its old place may be taken.
