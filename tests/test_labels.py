@@ -155,6 +155,10 @@ def test_barcodes_give_patients_and_samples(study):
     [
         ("Positive|positive.| POSITIVE |None|-|N.A.|negative", {"Positive": 3, "negative": 1}),
         ("NA|[Not Evaluated]|[Not Available]|Indeterminate|Equivocal|unknown|#N/A||'--|n/a", {}),
+        ("Positive|NP|n.d.|No value Given|[Not Performed]|non-evaluable", {"Positive": 1}),
+        ("Positive|Negative|NT|NP|NR", {"Positive": 1, "Negative": 1}),
+        ("T|PT|NT|not performed", {"T": 1, "PT": 1, "NT": 1}),
+        ("P|NP", {"P": 1, "NP": 1}),
         ("1|1.0|0|0.0|nan", {"1": 2, "0": 2}),
         ("+|-|−|NA", {"+": 1, "-": 2}),
         ("none|mild|not amplified", {"none": 1, "mild": 1, "not amplified": 1}),

@@ -6,7 +6,7 @@ import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from core.errors import MorphoscopeError
@@ -14,7 +14,7 @@ from core.labels import limits
 
 XLSX_START = b"PK\x03\x04"
 XLS_START = b"\xd0\xcf\x11\xe0"
-EXCEL_ROWS = 1 << 20
+EXCEL_ROWS, EXCEL_COLUMNS = 1 << 20, 1 << 14
 
 Rows = dict[int, list[str]]
 """The rows that hold something, by their number in the file."""
@@ -71,14 +71,36 @@ def _chosen(file_name: str, visible: dict[str, bool], sheet: str | None) -> list
     raise MorphoscopeError(f"{file_name} has no sheet {sheet}. It has: {', '.join(visible)}.")
 
 
+def _measure_archive(file_name: str, content: bytes) -> None:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        unpacked = sum(member.file_size for member in archive.infolist())
+        limits.require_within(file_name, unpacked, limits.MAX_UNPACKED_BYTES, "bytes when unpacked")
+        for path in archive.namelist():
+            if most := limits.MAX_TAGS.get(part := path.rpartition("/")[2]):
+                tags = archive.read(path).count(b"<")
+                limits.require_within(file_name, tags, most, f"tags in its {part}")
+
+
+def _measure_sheet(file_name: str, xml: bytes) -> None:
+    """Before it is parsed, which takes a hundred times as long and holds a whole row at once."""
+    limits.require_within(file_name, xml.count(b"</c></row>"), limits.MAX_ROWS, "rows")
+    limits.require_within(
+        file_name, xml.count(b"<row ") + xml.count(b"<row>"), EXCEL_ROWS, "rows, filled or not"
+    )
+    starts = [row.start() for row in re.finditer(b"<row[ >]", xml)]
+    widths = [xml.count(b"<c", *span) for span in pairwise([*starts, xml.rfind(b"</sheetData")])]
+    limits.require_within(file_name, sum(widths), limits.MAX_CELLS, "cells")
+    limits.require_within(file_name, max(widths, default=0), EXCEL_COLUMNS, "cells in a row")
+
+
 def _xlsx(file_name: str, content: bytes, sheet: str | None) -> Iterator[tuple[str, Rows]]:
     import openpyxl
     from openpyxl.utils import range_boundaries
 
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        unpacked = sum(member.file_size for member in archive.infolist())
-    limits.require_within(file_name, unpacked, limits.MAX_UNPACKED_BYTES, "bytes when unpacked")
-    book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+    _measure_archive(file_name, content)
+    book = openpyxl.load_workbook(
+        io.BytesIO(content), read_only=True, data_only=True, keep_links=False
+    )
     visible = {page.title: page.sheet_state == "visible" for page in book.worksheets}
     for name in _chosen(file_name, visible, sheet):
         page = book[name]
@@ -87,7 +109,7 @@ def _xlsx(file_name: str, content: bytes, sheet: str | None) -> Iterator[tuple[s
         # Read-only mode has no public way to merged cells, and the other mode loads everything.
         with page._get_source() as source:
             xml = source.read()
-        limits.require_within(file_name, xml.count(b"</c></row>"), limits.MAX_ROWS, "rows")
+        _measure_sheet(file_name, xml)
         merged = [range_boundaries(found.decode()) for found in _MERGED.findall(xml)]
         cells = (
             [

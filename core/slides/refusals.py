@@ -1,6 +1,7 @@
 """Files that are turned away before any pixel is read: incomplete ones, and oversized ones."""
 
 import math
+import re
 from pathlib import Path
 
 from tifffile import PHOTOMETRIC, TiffFile
@@ -15,6 +16,7 @@ MAX_UNTILED_BYTES = 8 * MAX_UNTILED_PIXELS
 # The coarsest level is read in full for a thumbnail.
 MAX_COARSEST_PIXELS = 50_000_000_000
 MAX_SIDE_PX = 2_000_000
+MAX_PLANES = 100_000
 
 COPY_AGAIN = "Copy or download it again."
 VIPS = "`vips tiffsave IN OUT.tif --tile --pyramid --compression jpeg --Q 90`"
@@ -49,6 +51,13 @@ def check_parts(path: Path, magic: bytes, vendor: str | None, series: list[dicom
 
 
 def check_tiff(path: Path, tiff: TiffFile) -> None:
+    # tifffile makes a list with a place for each plane that the description declares.
+    described = tiff.ome_metadata if tiff.pages else None
+    for pixels in re.findall(r"<(?:\w+:)?Pixels\s[^>]*", described or ""):
+        if math.prod(map(int, re.findall(r"\bSize[ZCT]=.([0-9]{1,20})", pixels))) > MAX_PLANES:
+            raise SlideError(
+                f"{path.name} declares over {MAX_PLANES:,} planes. Export one focal plane of it."
+            )
     if not tiff.pages or is_truncated(tiff):
         raise unfinished(path, "is cut short: part of the image is missing")
     series = main_series(tiff)

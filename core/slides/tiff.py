@@ -52,7 +52,7 @@ def is_truncated(tiff: TiffFile) -> bool:
     if following and is_unwritten(following, 8):
         return True
     last = tiff.pages[-1]
-    if last.keyframe is last and not len(last.tags):
+    if np.add(last.dataoffsets, last.databytecounts).max(initial=0) > file.size:
         return True
     for page in (level.keyframe for level in main_series(tiff).levels):
         ends = np.add(page.dataoffsets, page.databytecounts)
