@@ -47,7 +47,7 @@ def is_truncated(tiff: TiffFile) -> bool:
         file.seek(start)
         return not any(file.read(length))
 
-    file.seek(tiff.pages.next_page_offset)
+    file.seek(tiff.pages.next_page_offset or 0)
     [following] = struct.unpack(tiff.tiff.offsetformat, file.read(width).ljust(width, b"\xff"))
     if following and is_unwritten(following, 8):
         return True
@@ -71,7 +71,7 @@ def scan_digest(tiff: TiffFile) -> str | None:
     lengths = np.array(page.databytecounts, "<i8")
     if len(np.unique(lengths)) < MIN_TILE_LENGTHS:
         return None
-    return digest(page.imagewidth, page.imagelength, hashlib.sha256(lengths).hexdigest())
+    return digest(page.imagewidth, page.imagelength, hashlib.sha256(lengths.tobytes()).hexdigest())
 
 
 def declared_mpp(tiff: TiffFile) -> tuple[float, float] | None:
