@@ -112,6 +112,17 @@ def test_a_slide_whose_header_was_cleaned_stays_itself(run, study, model, tmp_pa
     assert is_marked(study, model, "a")
 
 
+def test_the_original_of_a_cleaned_slide_does_not_take_its_place(run, study, tmp_path):
+    path = write(tmp_path / "in" / "a.svs", 4)
+    original = shutil.copy(path, tmp_path)
+    [added] = run("add", path, "--json").json
+    tifffile.tiffcomment(path, "Aperio Image Library\nanonymous|MPP = 0.5")
+    run("add", path)
+    run("add", original)
+    assert study.slides.find(added["id"]).info.path == str(path)
+    assert len(study.slides.all()) == 2
+
+
 def test_namesakes_that_move_together_keep_their_own_ids(run, tmp_path):
     (tmp_path / "old").mkdir()
     for folder, rows in ("x", 2), ("y", 3):

@@ -6,6 +6,7 @@ takes its place. All of this runs within the caller's transaction.
 
 import json
 import sqlite3
+from itertools import count
 from pathlib import Path
 
 from core.files import digest
@@ -44,7 +45,10 @@ def id_for(database: Database, info: SlideInfo) -> str:
         return former["id"]
     for imageless in run("SELECT id FROM slides WHERE name = ? AND path IS NULL", info.name):
         return imageless["id"]
-    slide_id = digest(info.fingerprint, info.name, len(twins))[:ID_LENGTH]
+    # A slide whose header was edited still has the id that its earlier content gave it.
+    ids = (digest(info.fingerprint, info.name, n)[:ID_LENGTH] for n in count(len(twins)))
+    taken = "SELECT 1 FROM slides WHERE id = ? UNION SELECT 1 FROM former_slides WHERE id = ?"
+    slide_id = next(one for one in ids if not run(taken, one, one))
     if here:
         _inherit(database, slide_id, here[0])
     return slide_id
