@@ -92,6 +92,8 @@ def test_descriptions_travel_with_their_set_and_name_nobody(
     assert named_prototypes(study, refit)[0] == Named("Prototype 1", "#0072b2")
     assert not (refit.folder / travelling.DESCRIPTIONS).exists()
     public = Named("壊死", "#0072b2", "As in [id] ([id]), unlike S24-00421.", True)
+    study.slides.remove(study.slides.find("S24-0042").id)
+    travelling.keep_copies(study, model)
     shown = descriptions_of(study.under_pseudonyms(), model)[0]
     assert (shown.description, shown.author) == (public.description, "")
 

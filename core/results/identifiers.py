@@ -15,7 +15,9 @@ WITHHELD = "[id]"
 
 
 def without_identifiers(study: Study, written: dict[int, Description]) -> dict[int, Description]:
-    query = "SELECT json_group_array(name), json_group_array(patient) FROM slides"
+    query = """SELECT json_group_array(name), json_group_array(patient) FROM
+               (SELECT name, patient FROM slides
+                UNION ALL SELECT name, patient FROM former_slides)"""
     remove = _remover(*study.database.run(query)[0])
     return {
         index: replace(one, name=remove(one.name), description=remove(one.description), rivals=())
