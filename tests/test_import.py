@@ -263,6 +263,16 @@ def test_names_stay_distinct_and_lose_only_known_extensions(study, add, folder, 
     assert "matches several slides named twin" in done.failures[1]
 
 
+def test_an_accent_matches_however_it_is_composed(study, add, folder, tmp_path):
+    typed, on_macos = "caf\u00e9", "cafe\u0301"
+    np.save(folder / f"{typed}.npy", marked())
+    import_features(study, folder, "uni")
+    slide = add(planted.write_slide(tmp_path / f"{on_macos}.svs", planted.bands(2, 3)))
+    import_features(study, folder, "uni")
+    assert slide.imported
+    assert [study.slides.find(typed).id] == [one.id for one in study.slides.all()] == [slide.id]
+
+
 def test_results_go_stale_exactly_when_the_content_changes(study, folder):
     def imported(name="x"):
         recipe, slide = import_features(study, folder, name).recipe, study.slides.find("s")

@@ -23,7 +23,7 @@ from core.features.store import imported_path
 from core.files import digest
 from core.progress import QUIET, Progress
 from core.recipe import IMPORTED, Recipe, check_patch_um
-from core.slides.identity import SUFFIXES
+from core.slides.identity import SUFFIXES, spellings
 from core.study.slides import MAX_TEXT, Slide, natural_order
 from core.study.study import DATABASE, Study
 
@@ -58,7 +58,9 @@ def import_features(
         slides[slide.name].append(slide)
     files: dict[str, list[Path]] = defaultdict(list)
     for path in _find(folder.expanduser().absolute()):
-        files[path.stem if path.stem in slides else _slide_name(path)].append(path)
+        bare = _slide_name(path)
+        names = (*spellings(path.stem), *spellings(bare))
+        files[next((name for name in names if name in slides), bare)].append(path)
     done, chosen = Imported(), {}
     for name in sorted(files, key=natural_order):
         try:

@@ -1,6 +1,7 @@
 """Which files make up a slide, what it is called, and whether it is still the same slide."""
 
 import hashlib
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -35,6 +36,11 @@ def slide_name(path: Path) -> str:
         return path.name
     is_ome = path.suffix.lower() in TIFF_SUFFIXES and path.stem.lower().endswith(".ome")
     return Path(path.stem).stem if is_ome else path.stem
+
+
+def spellings(name: str) -> tuple[str, str, str]:
+    """A keyboard gives an accented letter as one character, and macOS's file names often as two."""
+    return name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
 
 
 def companions(path: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from core.files import digest
-from core.slides.identity import member_files, still_holds
+from core.slides.identity import member_files, spellings, still_holds
 from core.slides.info import SlideInfo
 from core.study.database import Database
 
@@ -43,7 +43,8 @@ def id_for(database: Database, info: SlideInfo) -> str:
         run("INSERT INTO slides SELECT * FROM former_slides WHERE id = ?", former["id"])
         run("DELETE FROM former_slides WHERE id = ?", former["id"])
         return former["id"]
-    for imageless in run("SELECT id FROM slides WHERE name = ? AND path IS NULL", info.name):
+    named = "SELECT id FROM slides WHERE name IN (?, ?, ?) AND path IS NULL"
+    for imageless in run(named, *spellings(info.name)):
         return imageless["id"]
     # A slide whose header was edited still has the id that its earlier content gave it.
     ids = (digest(info.fingerprint, info.name, n)[:ID_LENGTH] for n in count(len(twins)))

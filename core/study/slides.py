@@ -15,6 +15,7 @@ from typing import Any
 from core.errors import MissingScale, MorphoscopeError, NoImage
 from core.files import digest
 from core.recipe import Recipe
+from core.slides.identity import spellings
 from core.slides.info import SlideInfo, check_mpp
 from core.study import lineage
 from core.study.database import Database
@@ -180,7 +181,9 @@ class Slides:
 
     def find(self, name_or_id: str) -> Slide:
         rows = self._database.run(
-            "SELECT * FROM slides WHERE id = ? OR name = ?", name_or_id, name_or_id
+            "SELECT * FROM slides WHERE id = ? OR name IN (?, ?, ?)",
+            name_or_id,
+            *spellings(name_or_id),
         )
         if not rows:
             names = [slide.name for slide in self.all()]
