@@ -70,9 +70,10 @@ class Classifier:
     prototype: PrototypeHead | None = None
     screen: Screen | None = None
 
-    def patches(self, features: np.ndarray) -> Patches:
+    def patches(self, features: np.ndarray, latents: Tensor | None = None) -> Patches:
+        """`latents` are those of these features, for a caller that has them already."""
         rows = torch.from_numpy(features).to(self.prototypes.centres.device)
-        latents = self.prototypes.embed(rows)
+        latents = self.prototypes.embed(rows) if latents is None else latents
         labels, distance = nearest(latents, self.prototypes.centres)
         values = {"prototype": labels, "distance": distance}
         if self.screen:

@@ -37,7 +37,7 @@ def analyse(engine: Engine, slide: Slide, model: Model, *, progress: Progress = 
         progress.update("Drawing the map", start, used.bag.count)
         latents = painter.paint(layout, np.arange(start, start + len(chunk)), chunk)
         if indexer.wanted:
-            indexer.add(latents())
+            indexer.add(latents)
         start += len(chunk)
     if indexer.wanted:
         indexer.write()

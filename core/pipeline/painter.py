@@ -2,8 +2,6 @@
 
 import json
 import time
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -33,21 +31,19 @@ class Painter:
         self._unpainted: list[tuple[np.ndarray, np.ndarray]] = []
         self._next_write = 0.0
 
-    def paint(
-        self, layout: Layout, indices: np.ndarray, features: np.ndarray
-    ) -> Callable[[], torch.Tensor]:
-        """Returns a way to these patches' latents that does not embed them a second time."""
-        embed = cache(lambda: self._prototypes.embed(torch.from_numpy(features)))
+    def paint(self, layout: Layout, indices: np.ndarray, features: np.ndarray) -> torch.Tensor:
+        """Returns these patches' latents."""
+        latents = self._prototypes.embed(torch.from_numpy(features))
         if self._classifier:
-            values = self._classifier.patches(features)
+            values = self._classifier.patches(features, latents)
         else:
-            labels, distance = nearest(embed(), self._prototypes.centres)
+            labels, distance = nearest(latents, self._prototypes.centres)
             values = {"prototype": labels.short().cpu(), "distance": distance.cpu()}
         for name, rows in values.items():
             if name not in self._patches:
                 self._patches[name] = rows.new_full((len(layout.xy), *rows.shape[1:]), PENDING)
             self._patches[name][indices] = rows
-        return (lambda: values["latent"]) if "latent" in values else embed
+        return latents
 
     def show(self, layout: Layout, indices: np.ndarray, features: np.ndarray) -> None:
         """Small batches are gathered, since the model takes as long for one as for dozens."""
