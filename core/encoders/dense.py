@@ -64,15 +64,11 @@ def dense_encoder(weights: Weights, device: str) -> DenseEncoder | None:
     # Only timm's networks have a common way to skip the pooling, and a ViT is too big to try.
     if not architecture or architecture.startswith("vit"):
         return None
-    with torch.random.fork_rng(devices=[]):
-        network = load_network(weights.path, spec)
+    network = load_network(weights.path, spec)
     network.module.float().eval()
     shift_px = _shift_px(network)
     if shift_px is None:
         return None
-    if device == "cuda":
-        # By default cuDNN rounds the inputs of float32 convolutions to 10 bits.
-        torch.backends.cudnn.allow_tf32 = False
     return DenseEncoder(network, shift_px=shift_px, device=device)
 
 

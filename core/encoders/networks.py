@@ -29,12 +29,16 @@ class Network:
 
 def load_network(path: Path, spec: EncoderSpec | None) -> Network:
     config = read_settings(path / CONFIG)
-    if spec and spec.architecture and (is_timm(config) or not config):
-        network = _load_registered_timm(path, config, spec)
-    elif is_timm(config):
-        network = _load_timm(path)
-    else:
-        network = _load_transformers(path)
+    # By default cuDNN rounds the inputs of float32 convolutions to 10 bits.
+    torch.backends.cudnn.allow_tf32 = False
+    # Networks are built on the CPU, so no GPU's generator is drawn from.
+    with torch.random.fork_rng(devices=[]):
+        if spec and spec.architecture and (is_timm(config) or not config):
+            network = _load_registered_timm(path, config, spec)
+        elif is_timm(config):
+            network = _load_timm(path)
+        else:
+            network = _load_transformers(path)
     if spec and spec.mean and spec.std:
         return replace(network, mean=spec.mean, std=spec.std)
     return network

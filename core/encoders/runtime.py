@@ -31,12 +31,8 @@ class Encoder:
         self._pipeline = None
         if device == "cuda":
             self._pipeline = Pipeline(self._forward, may_compile=not exact)
-            # By default cuDNN rounds the inputs of float32 convolutions to 10 bits.
-            torch.backends.cudnn.allow_tf32 = False
         try:
-            # Networks are built on the CPU, so no GPU's generator is drawn from.
-            with torch.random.fork_rng(devices=[]):
-                self.network = load_network(weights.path, source.spec)
+            self.network = load_network(weights.path, source.spec)
             self.network.module.to(device, torch.float32).eval()
             self._mean, self._std = (
                 255 * torch.tensor(values, dtype=torch.float32, device=device).view(-1, 1, 1)
