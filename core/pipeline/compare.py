@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 from core.errors import CohortError, MorphoscopeError
 from core.evaluation.cohort import Cohort, Question, gather
@@ -21,7 +20,6 @@ from core.progress import QUIET, Progress, Within
 from core.prototypes.settings import DiscoveryError
 from core.recipe import MACENKO, SCANNER, Recipe
 from core.results.findings import Findings, save_findings
-from core.study.jobs import Request
 
 FOLDER = "comparisons"
 
@@ -67,15 +65,6 @@ def compare(
     rows = compared(cohort, folds, outcomes, plan.seed)
     findings = comparison_findings(asked, rows, cohort_json(cohort, 0), recipes, plan)
     return Compared(save_findings(engine.study, findings), failures)
-
-
-def compare_task(engine: Engine, request: Request, progress: Progress) -> None:
-    """Its arguments: `question` and `plan`, as the fields of those values, and `encoders`."""
-    given: dict[str, Any] = request.arguments
-    question, plan = Question(**given["question"]), Plan(**given.get("plan", {}))
-    encoders = given.get("encoders") or [None]
-    recipes = [engine.recipe(encoder, progress=progress) for encoder in encoders]
-    compare(engine, question, recipes, plan, progress=progress)
 
 
 def _varied(recipes: Sequence[Recipe], plan: Plan) -> list[Recipe]:

@@ -1,7 +1,5 @@
 """Measuring a registered section's stain at each patch of an H&E's map, once."""
 
-from pathlib import Path
-
 import numpy as np
 
 from core.errors import MorphoscopeError
@@ -11,8 +9,7 @@ from core.ihc.transform import Registration, read_registration
 from core.pipeline.analyse import analyse
 from core.pipeline.engine import Engine
 from core.progress import QUIET, Progress
-from core.results.models import Model, open_model
-from core.study.jobs import Request
+from core.results.models import Model
 from core.study.slides import Slide
 
 # A little coarser than a 20× scan's second level, so that level 0 is never decoded for it.
@@ -20,13 +17,6 @@ UM_PER_PX = 2.2
 BATCH = 32
 _CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
 _STEP_PX = 1e-3
-
-
-def concordance_task(engine: Engine, request: Request, progress: Progress) -> None:
-    he, section = map(
-        engine.study.slides.find, (request.slide_id or "", request.arguments["section"])
-    )
-    measure(engine, open_model(Path(request.arguments["model"])), he, section, progress=progress)
 
 
 def measure(

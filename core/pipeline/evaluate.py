@@ -1,7 +1,6 @@
 """Evaluating a frozen model: the calls that the viewer shows, set against the labels."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,8 @@ from core.pipeline.engine import Engine
 from core.pipeline.evaluate_patches import top_patches
 from core.progress import QUIET, Progress, Within
 from core.results.findings import Case, Findings, save_findings
-from core.results.models import Model, open_model
+from core.results.models import Model
 from core.results.patients import held_out_scores
-from core.study.jobs import Request
 from core.study.study import Study
 
 Score = dict[str, Any]
@@ -52,15 +50,6 @@ def evaluate(
         findings = replace(findings, galleries=galleries, notes=[*findings.notes, *notes])
     findings = replace(findings, summary=findings.summary | {"notes": findings.notes})
     return Evaluated(save_findings(study, findings), failures)
-
-
-def evaluation_task(engine: Engine, request: Request, progress: Progress) -> None:
-    model, asked = open_model(Path(request.arguments["model"])), request.arguments["asked"]
-    if failures := evaluate(engine, model, Evaluation(**asked), progress=progress).failures:
-        raise MorphoscopeError(
-            f"The evaluation is saved. Slides that it had to leave out: {len(failures):,}. "
-            f"{' '.join(failures[:3])}"
-        )
 
 
 def _scored(

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -27,21 +26,14 @@ from core.results.fine import (
     require_refinable,
     require_within_limit,
 )
-from core.results.models import Model, open_model
+from core.results.models import Model
 from core.results.tissue import tissue_mask
-from core.study.jobs import Request
 from core.study.slides import Slide
 
 STAGE = "Refining"
 Tick = Callable[[float], None]
 Batches = Iterator[tuple[np.ndarray, np.ndarray]]
 """Flat indices of a block's cells, and their features."""
-
-
-def fine_task(engine: Engine, request: Request, progress: Progress) -> None:
-    slide, given = engine.study.slides.find(request.slide_id or ""), request.arguments
-    model = open_model(Path(given["model"]))
-    refine(engine, slide, model, Box(*given["region"]), progress=progress)
 
 
 def refine(

@@ -6,6 +6,7 @@ from pathlib import Path
 from core.encoders.weights import fetch
 from core.errors import MorphoscopeError
 from core.evaluation.cohort import Question
+from core.geometry import Box
 from core.heads.settings import TrainingSettings
 from core.pipeline.analyse import analyse, analyse_patient
 from core.pipeline.demo import build_demo
@@ -38,15 +39,18 @@ def _register(engine: Engine, request: Request, progress: Progress) -> None:
 
 
 def _concordance(engine: Engine, request: Request, progress: Progress) -> None:
-    from core.pipeline.concordance import concordance_task
+    from core.pipeline.concordance import measure
 
-    concordance_task(engine, request, progress)
+    he, ihc = map(engine.study.slides.find, (request.slide_id or "", request.arguments["section"]))
+    measure(engine, open_model(Path(request.arguments["model"])), he, ihc, progress=progress)
 
 
 def _fine(engine: Engine, request: Request, progress: Progress) -> None:
-    from core.pipeline.fine import fine_task
+    from core.pipeline.fine import refine
 
-    fine_task(engine, request, progress)
+    slide, given = engine.study.slides.find(request.slide_id or ""), request.arguments
+    model = open_model(Path(given["model"]))
+    refine(engine, slide, model, Box(*given["region"]), progress=progress)
 
 
 def _import(engine: Engine, request: Request, progress: Progress) -> None:
@@ -77,15 +81,26 @@ def _train(engine: Engine, request: Request, progress: Progress) -> None:
 
 
 def _evaluate(engine: Engine, request: Request, progress: Progress) -> None:
-    from core.pipeline.evaluate import evaluation_task
+    from core.evaluation.external import Evaluation
+    from core.pipeline.evaluate import evaluate
 
-    evaluation_task(engine, request, progress)
+    model, asked = open_model(Path(request.arguments["model"])), request.arguments["asked"]
+    if failures := evaluate(engine, model, Evaluation(**asked), progress=progress).failures:
+        raise MorphoscopeError(
+            f"The evaluation is saved. Slides that it had to leave out: {len(failures):,}. "
+            f"{' '.join(failures[:3])}"
+        )
 
 
 def _compare(engine: Engine, request: Request, progress: Progress) -> None:
-    from core.pipeline.compare import compare_task
+    from core.evaluation.methods import Plan
+    from core.pipeline.compare import compare
 
-    compare_task(engine, request, progress)
+    given = request.arguments
+    question, plan = Question(**given["question"]), Plan(**given.get("plan", {}))
+    encoders = given.get("encoders") or [None]
+    recipes = [engine.recipe(encoder, progress=progress) for encoder in encoders]
+    compare(engine, question, recipes, plan, progress=progress)
 
 
 def _discover(engine: Engine, request: Request, progress: Progress) -> None:
