@@ -15,11 +15,9 @@ from core.heads.settings import Preset
 
 
 def compare(
-    target: Annotated[str, Option(help="The column of labels to predict.")],
-    positive: Annotated[str, Option(help="The class to call positive.")],
-    negative: Annotated[
-        str | None, Option(help="The other class, or several with commas, if there are more.")
-    ] = None,
+    target: options.Target,
+    positive: options.Positive,
+    negative: options.Negative = None,
     heads: Annotated[
         str,
         Option(
@@ -31,19 +29,14 @@ def compare(
     experiment: Annotated[
         Experiment | None, Option(help="One of the papers' comparisons or ablations.")
     ] = None,
-    preset: Annotated[Preset, Option(help="paper uses the published settings.")] = Preset.default,
+    preset: options.PresetName = Preset.default,
     latents: Annotated[
         bool, Option("--latents", help="Give the baselines the VAE's latents, not the features.")
     ] = False,
-    group_by: Annotated[
-        str | None, Option(help="A column, such as site, whose groups no fold splits.")
-    ] = None,
-    per_slide: Annotated[
-        bool,
-        Option("--per-slide", help="Labels belong to slides. Folds still keep patients whole."),
-    ] = False,
+    group_by: options.GroupBy = None,
+    per_slide: options.PerSlide = False,
     where: options.Where = None,
-    folds: Annotated[int, Option(min=2, max=20)] = 5,
+    folds: options.Folds = 5,
     seed: options.Seed = 0,
     encoders: Annotated[
         list[str] | None,

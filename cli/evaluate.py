@@ -19,9 +19,7 @@ def evaluate(
     positive: Annotated[
         str | None, Option(help="The class that a high score should mean. Default: the model's.")
     ] = None,
-    negative: Annotated[
-        str | None, Option(help="The other class, or several with commas, if there are more.")
-    ] = None,
+    negative: options.Negative = None,
     where: options.Where = None,
     by: Annotated[
         list[str] | None,

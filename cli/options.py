@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from core.heads.settings import Preset
+
 STUDY = Path("study")
 MODELS = Path("cached_models")
 
@@ -40,6 +42,17 @@ SkipHoles = Annotated[
 Mpp = Annotated[
     float | None, Option("--mpp", help="Microns per pixel, in place of what the files say.")
 ]
+Target = Annotated[str, Option(help="The column of labels to predict.")]
+Positive = Annotated[str, Option(help="The class to call positive.")]
+Negative = Annotated[
+    str | None, Option(help="The other class, or several with commas, if there are more.")
+]
+GroupBy = Annotated[str | None, Option(help="A column, such as site, whose groups no fold splits.")]
+PerSlide = Annotated[
+    bool, Option("--per-slide", help="Labels belong to slides. Folds still keep patients whole.")
+]
+PresetName = Annotated[Preset, Option(help="paper uses the published settings.")]
+Folds = Annotated[int, Option(min=2, max=20)]
 Seed = Annotated[int, Option("--seed", min=0, max=2**31)]
 PrototypeCount = Annotated[
     int | None,

@@ -1,5 +1,6 @@
 """The command that lists and exports a model's prototypes."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +12,7 @@ from core.files import publishing
 from core.study.study import Study
 
 if TYPE_CHECKING:
-    from core.results.models import Model, Models
+    from core.results.models import Model
 
 
 def prototypes(
@@ -37,13 +38,12 @@ def prototypes(
     from core.results.models import Models
     from core.results.naming import one_line
 
-    models = Models(models_folder)
-    model, study = models.find(name), Study(study_folder)
+    model, study = Models(models_folder).find(name), Study(study_folder)
     if travelling.is_unusable(model):
         copy = model.folder / travelling.DESCRIPTIONS
         say(f"{copy} is damaged, not of these prototypes, or from a newer Morphoscope.")
     rows = prototype_rows(study, model)
-    pictures = _pictures(study, models, model) if examples or suffix == ".html" else []
+    pictures = _pictures(study, model) if examples or suffix == ".html" else []
     if examples:
         travelling.write_examples(model, pictures)
         say(f"{model.folder} now holds {sum(map(len, pictures))} pictures of patches.")
@@ -68,11 +68,12 @@ def prototypes(
     show(rows, as_json, ["", "Name", "Share", "Cohen's d", "Artefact", "Description"], cells)
 
 
-def _pictures(study: Study, models: "Models", model: "Model") -> list[list[bytes]]:
+def _pictures(study: Study, model: "Model") -> list[list[bytes]]:
     from core.results.atlas import typical_pictures
     from core.results.gallery import sample_of
+    from core.slides.cache import usual_folder
     from core.slides.decoders import Decoders
-    from viewer.context import open_context
+    from core.slides.display import Display
 
-    with Decoders(2) as decoders, open_context(study, models, decoders) as context:
-        return typical_pictures(context.display, model, sample_of(study, model))
+    with Decoders(2) as decoders, closing(Display(decoders, usual_folder())) as display:
+        return typical_pictures(display, model, sample_of(study, model))

@@ -17,25 +17,18 @@ if TYPE_CHECKING:
 @recipes.with_options
 def train(
     name: Annotated[str, Argument(metavar="MODEL", help="A used name gets a new revision.")],
-    target: Annotated[str, Option(help="The column of labels to predict.")],
-    positive: Annotated[str, Option(help="The class to call positive.")],
-    negative: Annotated[
-        str | None, Option(help="The other class, or several with commas, if there are more.")
-    ] = None,
-    group_by: Annotated[
-        str | None, Option(help="A column, such as site, whose groups no fold splits.")
-    ] = None,
+    target: options.Target,
+    positive: options.Positive,
+    negative: options.Negative = None,
+    group_by: options.GroupBy = None,
     where: options.Where = None,
-    per_slide: Annotated[
-        bool,
-        Option("--per-slide", help="Labels belong to slides. Folds still keep patients whole."),
-    ] = False,
+    per_slide: options.PerSlide = False,
     head: Annotated[
         HeadChoice, Option(help="auto fits all three, and takes what inner validation favours.")
     ] = HeadChoice.auto,
-    preset: Annotated[Preset, Option(help="paper uses the published settings.")] = Preset.default,
+    preset: options.PresetName = Preset.default,
     loss: Annotated[Loss | None, Option(help="Default: each head's own.")] = None,
-    folds: Annotated[int, Option(min=2, max=20)] = 5,
+    folds: options.Folds = 5,
     seed: options.Seed = 0,
     rediscover: Annotated[
         bool, Option("--rediscover", help="Find new prototypes, though the model has some.")
