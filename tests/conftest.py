@@ -18,6 +18,7 @@ from core.results.models import Models
 from core.study.intake import add_paths
 from core.study.study import Study
 from tests import planted
+from tests.serving import page_client
 from tests.tiny_encoder import write_tiny_encoder
 
 
@@ -87,6 +88,17 @@ def add(engine):
         return slide
 
     return add
+
+
+@pytest.fixture
+def slide(add, banded_slide):
+    return add(banded_slide)
+
+
+@pytest.fixture
+def client(engine, models):
+    with page_client(engine, models) as client:
+        yield client
 
 
 @pytest.fixture

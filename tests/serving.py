@@ -53,6 +53,18 @@ def serving(study, models, *arguments, command="serve", environment=None):
         process.stdout.close()
 
 
+@contextmanager
+def page_client(engine, models, **options):
+    """The same application in this process, without a worker."""
+    from starlette.testclient import TestClient
+
+    from viewer.context import open_context
+    from viewer.server import create_app
+
+    with open_context(engine.study, models, engine.decoders, **options) as context:
+        yield TestClient(create_app(context, TOKEN), "http://127.0.0.1:8050", headers=BEARER)
+
+
 def until(condition, seconds=120):
     """The first true value of `condition()`. The limit only ends a test that has hung."""
     deadline = time.monotonic() + seconds

@@ -1,19 +1,15 @@
 import json
 import uuid
-from contextlib import contextmanager
 
 import pytest
 import shapely
-from starlette.testclient import TestClient
 
 from core.errors import MorphoscopeError
 from core.results.shapes import as_json
 from core.study import annotations
 from core.study.annotations import amend_annotation, annotations_of, history
 from core.study.study import Study
-from tests.serving import BEARER, TOKEN
-from viewer.context import open_context
-from viewer.server import create_app
+from tests.serving import page_client
 
 SQUARE = as_json(shapely.box(300, 300, 700, 700))
 LINE = {"type": "LineString", "coordinates": [[0, 0], [30, 40]]}
@@ -30,23 +26,6 @@ def draw(study, slide, geometry, author="Ann", **fields):
 def amend(study, slide, seen, author="Ann", **changes):
     versions = dict.fromkeys(changes, seen.version)
     return amend_annotation(study, slide.id, seen.id, author, changes, versions)
-
-
-@contextmanager
-def page_client(engine, models, **options):
-    with open_context(engine.study, models, engine.decoders, **options) as context:
-        yield TestClient(create_app(context, TOKEN), "http://127.0.0.1:8050", headers=BEARER)
-
-
-@pytest.fixture
-def slide(add, banded_slide):
-    return add(banded_slide)
-
-
-@pytest.fixture
-def client(engine, models):
-    with page_client(engine, models) as client:
-        yield client
 
 
 def test_edits_of_different_fields_merge_and_edits_of_one_are_both_kept(study, slide):

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from starlette.testclient import TestClient
 
 from core.results import travelling
 from core.results.atlas import figures_of
@@ -15,9 +14,6 @@ from core.results.naming import Named, describe, descriptions_of, named_prototyp
 from core.study.descriptions import MAX_DESCRIPTION, Rival, history
 from core.study.study import Study
 from tests.cohorts import patients, write_cohort
-from tests.serving import BEARER, TOKEN
-from viewer.context import open_context
-from viewer.server import create_app
 
 TRAIN = ("train", "m", "--target", "marker", "--positive", "Pos", "--folds", 2)
 
@@ -29,12 +25,6 @@ def write(study, model):
         return describe(study, model, index, changes, seen=seen, author=author)
 
     return write
-
-
-@pytest.fixture
-def client(engine, models):
-    with open_context(engine.study, models, engine.decoders) as context:
-        yield TestClient(create_app(context, TOKEN), "http://127.0.0.1:8050", headers=BEARER)
 
 
 def post(client, model, index=0, **changes):

@@ -27,11 +27,6 @@ BOW_TIE = shapely.Polygon([(0, 0), (200, 200), (200, 0), (0, 200)])
 BOX = shapely.box(10, 20, 110, 70)
 
 
-@pytest.fixture
-def slide(add, banded_slide):
-    return add(banded_slide)
-
-
 def feature(geometry, feature_id=None, **properties):
     named = {"id": feature_id} if feature_id else {}
     return {"type": "Feature", **named, "geometry": as_json(geometry), "properties": properties}

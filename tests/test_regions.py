@@ -18,7 +18,7 @@ from core.results.maps import MapFiles
 from tests import planted, slide_files
 from tests.cohorts import patients, write_cohort
 from tests.planted import SIDE
-from tests.test_annotations import amend, draw, page_client
+from tests.test_annotations import amend, draw
 
 TRIANGLE = shapely.Polygon([(0, 0), (1900, 0), (0, 1900)])
 
@@ -33,17 +33,6 @@ def cells(left, top, right, bottom):
 
 def places(slide_map):
     return sorted(map(tuple, (slide_map.arrays["xy"] // SIDE).tolist()))
-
-
-@pytest.fixture
-def slide(add, banded_slide):
-    return add(banded_slide)
-
-
-@pytest.fixture
-def client(engine, models):
-    with page_client(engine, models) as client:
-        yield client
 
 
 @pytest.fixture

@@ -8,16 +8,12 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import tifffile
-from starlette.testclient import TestClient
 
 from core.study.annotations import amend_annotation, annotations_of
 from core.study.people import OWNER
 from core.study.reviews import amend_review, reviews_of
 from tests import planted
 from tests import slide_files as files
-from tests.serving import BEARER, TOKEN
-from viewer.context import open_context
-from viewer.server import create_app
 
 RGB = files.texture(700, 600)
 CORNER = {"type": "Polygon", "coordinates": [[[224, 224], [448, 224], [448, 448], [224, 448]]]}
@@ -44,12 +40,6 @@ def is_marked(study, model, name):
 def patches(run, *names, status=0):
     rows = run("predict", "bands", *names, "--json", status=status).json or []
     return {row["name"]: row["patches"] for row in rows}
-
-
-@pytest.fixture
-def client(engine, models):
-    with open_context(engine.study, models, engine.decoders) as context:
-        yield TestClient(create_app(context, TOKEN), "http://127.0.0.1:8050", headers=BEARER)
 
 
 def test_a_slide_moved_to_a_read_only_folder_keeps_everything(run, study, model, tmp_path):
