@@ -61,7 +61,7 @@ def extract(
             return row
 
         rows = for_each(slides, one, progress, failures)
-    headings = ["Name", "Patches", "Encoded now", "Unreadable", "Features"]
+    headings = ["Name", "Patches", "Encoded now", "Unreadable", "Precision", "Features"]
     show(rows, as_json, headings, (list(row.values()) for row in rows))
     finish(failures)
 

@@ -27,7 +27,7 @@ def import_features(
     """Take features from CLAM, TRIDENT, STAMP, marugoto or bare tensors. Slides are optional."""
     from core.pipeline import importing as step
 
-    study = current_study(study_folder)
+    study = current_study(study_folder, may_be_new=True)
     with TerminalProgress() as progress:
         done = step.import_features(study, folder, encoder, patch_um=patch_um, progress=progress)
     rows = [{"name": name, "patches": count} for name, count in done.patches.items()]

@@ -101,9 +101,11 @@ class TerminalProgress(Progress):
         self._bars.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if _err.is_terminal:
             self._bars.stop()
+        if kind is KeyboardInterrupt:
+            say("Stopped. What was finished is kept: repeat the command to carry on.")
         if self._encode_s > 1:
             say(f"Encoded for {self._encode_s:.1f} s; waited {self._read_s:.1f} s for slide files.")
 

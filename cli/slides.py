@@ -88,8 +88,12 @@ def follow(study: Study) -> Changes:
     return changes
 
 
-def current_study(folder: Path) -> Study:
+def current_study(folder: Path, *, may_be_new: bool = False) -> Study:
     """In step with its slide files."""
+    if not (may_be_new or folder.exists()):
+        raise MorphoscopeError(
+            f"There is no study in {folder}. Check --study, or start one with `morphoscope add`."
+        )
     study = Study(folder)
     _say_some(list(follow(study).unreadable.values()))
     return study

@@ -117,6 +117,9 @@ def test_another_target_on_held_out_scores_and_a_study_of_one_class(run, bring, 
     own = run("evaluate", "m", "--held-out", "--json").json
     assert (own["auc"], own["confusion"]) == (trained["auc"], trained["confusion"])
     assert not own["external"]
+    assert "reversed" in run("evaluate", "m", "--held-out", "--positive", "neg", status=1).err
+    assert "no study" in run("evaluate", "m", "--study", tmp_path / "typo", status=1).err
+    assert not (tmp_path / "typo").exists()
 
     other = np.random.default_rng(0).random(20) < 0.5
     lines = [f"person-{n},{'yes' if marked else 'no'},id-{n}" for n, marked in enumerate(other)]

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from core.evaluation.metrics import auc, cohens_d, performance, weighted_auc
+from core.evaluation.metrics import auc, cohens_d, performance, pooling_note, weighted_auc
 from core.evaluation.splits import stratified_folds
 from core.features.bags import Bag, InMemory
 
@@ -72,3 +72,11 @@ def test_a_draw_favours_no_patch_and_no_slide():
     draws = [bag.draw(40, random)[:, 0].astype(int) for _ in range(1500)]
     assert {len(set(draw)) for draw in draws} == {40}
     assert np.bincount(np.concatenate(draws)) == pytest.approx(np.full(120, 500), rel=0.15)
+
+
+def test_a_pooled_auc_far_below_the_folds_is_explained():
+    positive, scores = np.tile([False, True], 4), np.repeat(np.arange(4) / 5, 2) + [0, 0.01] * 4
+    folds = [auc(positive[at : at + 2], scores[at : at + 2]) for at in range(0, 8, 2)]
+    [note] = pooling_note(auc(positive, scores), [*folds, None])
+    assert "0.62" in note and "1.00" in note
+    assert not pooling_note(0.98, folds)

@@ -6,6 +6,7 @@ from typing import Any
 
 from core.evaluation.comparison import TESTS, Row
 from core.evaluation.methods import Plan
+from core.evaluation.metrics import pooling_note
 from core.heads.settings import Preset
 from core.recipe import Recipe
 from core.results.figures import QUIET, figure, plain, titled
@@ -31,6 +32,8 @@ def comparison_findings(
     if any(method.baseline for method in plan.methods()):
         facts["Baselines"] = "on the VAE's latents" if plan.latents else "on the features"
     notes = [*cohort["notes"], *(f"{r['method']} failed. {r['error']}" for r in rows if r["error"])]
+    for row in done:
+        notes += pooling_note(row["auc"], row["fold_aucs"], f"For {row['method']}, the")
     plots = [_intervals(done), _curves(done)]
     if len({row["kmeans"] for row in done} - {None}) > 1:
         plots.append(_by_count(done))

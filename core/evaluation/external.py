@@ -8,6 +8,7 @@ from core.evaluation.subsets import named_classes
 from core.results.marks import marks
 from core.results.models import Model
 from core.results.patients import held_out_scores
+from core.study.labels import class_key
 from core.study.study import Study
 
 
@@ -37,6 +38,7 @@ def cohort_for(study: Study, model: Model, asked: Evaluation) -> Cohort:
             f"Nobody here is “{cohort.question.positive}” or “{cohort.question.negative}” in "
             f"{cohort.question.target}. Check the labels. {' '.join(cohort.notes)}".strip()
         )
+    _require_same_way_up(cohort.question, model)
     return (_held_out if asked.held_out else _unseen)(study, model, cohort)
 
 
@@ -55,6 +57,21 @@ def _question(study: Study, training: dict, asked: Evaluation) -> Question:
     return Question(target, positive, negative, None, training["per_slide"], asked.where)
 
 
+def _require_same_way_up(question: Question, model: Model) -> None:
+    training = model.card["training"]
+
+    def classes(text: str | None) -> set[str]:
+        return set(map(class_key, named_classes(text or "", ())))
+
+    same_target = class_key(question.target) == class_key(training["target"])
+    if same_target and classes(question.positive) <= classes(training["negative"]):
+        raise CohortError(
+            f"A high score of {model.reference} means “{training['positive']}”, so "
+            f"“{question.positive}” cannot be the positive class: every call would be reversed. "
+            "Leave out --positive."
+        )
+
+
 def _held_out(study: Study, model: Model, cohort: Cohort) -> Cohort:
     scores = held_out_scores(study, model)
     scored = (
@@ -69,6 +86,8 @@ def _held_out(study: Study, model: Model, cohort: Cohort) -> Cohort:
         "This is not an external validation: these are training patients, each scored by the "
         "fold's model that did not see them, at that fold's threshold."
     ]
+    if overlap := model.card["training"]["prototypes_saw_tested"]:
+        notes.append(f"The prototypes, though, were found (without labels) on {overlap:,} of them.")
     if lost := len(cohort.members) - len(members):
         notes.append(f"{cohort.unit.capitalize()}s left out for lack of such a score: {lost:,}.")
     return replace(cohort, members=members, notes=[*notes, *cohort.notes])

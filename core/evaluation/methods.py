@@ -76,6 +76,8 @@ class Plan:
             )
         asked = self.heads or _HEADS_OF.get(self.experiment, ("prototype",))
         names = dict.fromkeys(name.strip().lower() for name in asked)
+        if self.latents and names.keys().isdisjoint(BASELINES):
+            raise MorphoscopeError("--latents is for the baselines. Add one, or leave it out.")
         return [varied for name in names for varied in self._varied(self._named(name))]
 
     def _named(self, name: str) -> Method:

@@ -1,5 +1,6 @@
 """How good scores are, as JSON-able values."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -74,3 +75,15 @@ def cohens_d(positive: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def _ratio(part: int, whole: int) -> float | None:
     return part / whole if whole else None
+
+
+def pooling_note(pooled: float, fold_aucs: Sequence[float | None], whose: str = "The") -> list[str]:
+    """Why the AUC of all scores can be far below that of each fold."""
+    known = [area for area in fold_aucs if area is not None]
+    if not known or np.mean(known) - pooled < 0.05:
+        return []
+    return [
+        f"{whose} AUC of all scores, {pooled:.2f}, is below the folds' mean, {np.mean(known):.2f}: "
+        "the folds rank their own patients better than their probabilities agree. With few "
+        "patients, a fold may give everybody nearly the same probability."
+    ]

@@ -50,6 +50,8 @@ class FeatureFile:
     path: Path
     count: int
     dimensions: int
+    precision: str | None
+    """Of the encoder's arithmetic. Unknown for imported features."""
     _dtype: np.dtype
     _offset: int
     _stamp: tuple[int, int]
@@ -150,7 +152,10 @@ def _open(path: Path, study: Study, slide: Slide) -> FeatureFile:
         (count, dimensions), offset = features.shape, int(features.id.get_offset())
         if features.dtype not in ("<f4", "<f2") or offset + features.nbytes > stamp[0]:
             raise ValueError("The rows cannot be read by their offsets.")
-        return FeatureFile(path, count, dimensions, features.dtype, offset, stamp, study, slide)
+        precision = str(file.attrs.get("precision", "")) or None
+        return FeatureFile(
+            path, count, dimensions, precision, features.dtype, offset, stamp, study, slide
+        )
 
 
 @contextmanager

@@ -23,6 +23,7 @@ def extraction(
         "patches": done.features.count,
         "encoded": done.encoded,
         "unreadable": len(layout.unreadable_xy),
+        "precision": done.features.precision,
         "path": str(done.features.path),
         "warnings": layout.warnings,
     }

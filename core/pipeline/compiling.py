@@ -1,6 +1,7 @@
 """Compiles a CPU's encoder when there is enough work to repay it, and checks it on real tissue."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from core.features.store import Layout
 from core.patches.prepare import prepare_patches
 from core.pipeline.engine import Engine
 from core.progress import Progress
-from core.recipe import Recipe
+from core.recipe import PATCH_UM, Recipe
 from core.study.slides import Slide
 
 if TYPE_CHECKING:
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 
 COMPILING = "Speeding up the encoder (done once)"
 CHECKED_PATCHES = 48
-WORTHWHILE_PATCHES = 500
+WORTHWHILE_PATCHES = 1000
+"""In the whole study, glass included, so that it does not depend on the slide at hand."""
 MAX_OTHER_SLIDES = 20
 
 
@@ -42,10 +44,12 @@ def compile_if_worthwhile(
     # The demo's tissue is like the samples that an encoder is compiled on, so it proves nothing.
     if not compiled or compiled.verdict() or engine.study.setting("synthetic"):
         return
-    slides = engine.study.slides.all()
-    others = [one for one in slides if one.can_give(recipe) and one != slide]
-    if len(layout.xy) * (1 + len(others)) < WORTHWHILE_PATCHES or not _writable(compiled):
+    slides = [one for one in engine.study.slides.all() if one.can_give(recipe)]
+    if sum(_area_in_patches(one, recipe) for one in slides) < WORTHWHILE_PATCHES:
         return
+    if not _writable(compiled):
+        return
+    others = [one for one in slides if one.id != slide.id]
     with _alone(compiled, progress):
         if compiled.verdict():
             return
@@ -89,9 +93,22 @@ def _compile(
         return
     found = error(ByteEncoder(compiled).encode(patches), exact)
     compiled.record(recipe.title, faithful=found <= MAX_ERROR, error=found)
+    logging.warning(
+        "In 8 bits, features move by %.1f%% of their spread; up to %.0f%% is allowed. %s",
+        100 * found,
+        100 * MAX_ERROR,
+        "This encoder now runs so; `extract --exact` gives float32."
+        if compiled.faithful
+        else "This encoder stays in float32.",
+    )
     if not compiled.faithful:
         with contextlib.suppress(OSError):
             compiled.weights.unlink()
+
+
+def _area_in_patches(slide: Slide, recipe: Recipe) -> float:
+    bounds = slide.info.bounds
+    return bounds.width * bounds.height * (slide.require_mpp() / (recipe.patch_um or PATCH_UM)) ** 2
 
 
 def _writable(compiled: Compiled) -> bool:

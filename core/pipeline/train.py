@@ -16,6 +16,7 @@ from core.evaluation.crossvalidation import (
     evaluation_json,
     plan_folds,
 )
+from core.evaluation.metrics import pooling_note
 from core.features.bags import Bag, equal_samples, held_if_small
 from core.heads.classifier import Classifier
 from core.heads.fitting import SAMPLE_ROWS, fit_classifier
@@ -123,6 +124,9 @@ def train(
         "evaluation": evaluation_json(cohort, scores, chosen, settings.seed),
         "seen": sorted(all_seen),
     }
+    evaluation = card["training"]["evaluation"]
+    fold_aucs = [fold["auc"] for fold in evaluation["folds"]]
+    card["training"]["notes"] += pooling_note(evaluation["auc"], fold_aucs)
     arrays = prototype_arrays(prototypes) | classifier.to_arrays()
     held_out = partial(write_held_out, study, scores=_by_slide(cohort, scores))
     model = models.publish(name, recipe, arrays, card, first=held_out)
