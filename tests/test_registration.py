@@ -92,10 +92,9 @@ def test_a_turned_mirrored_or_rescaled_section_is_found(
     found = register(engine, slide("he", piece), ihc)
     assert found.verdict == "good"
     assert distances(found.to_ihc(xy), moved(truth, xy)).max() * MPP / zoom < 50
-    assert distances(found.to_he(found.to_ihc(xy)), xy).max() < 1
 
 
-def test_bending_is_followed_both_ways(engine, slide, pieces):
+def test_bending_is_followed(engine, slide, pieces):
     def bend(xy):
         return xy + 12 * np.sin(xy[..., ::-1] / 80)
 
@@ -106,7 +105,6 @@ def test_bending_is_followed_both_ways(engine, slide, pieces):
     affine = np.linalg.lstsq(np.c_[xy, np.ones(len(xy))], ihc_xy)[0].T
     best_affine = np.median(distances(moved(affine, xy), ihc_xy))
     assert np.median(distances(found.to_ihc(xy), ihc_xy)) < best_affine / 4
-    assert distances(found.to_he(found.to_ihc(xy)), xy).max() < 1
 
 
 @pytest.mark.parametrize("mpp", [MPP, None])
@@ -134,15 +132,13 @@ def test_matching_points_choose_between_two_copies(run, tmp_path, slide, pieces)
         assert distances(chosen["points"], moved(copy, xy)).max() < 1
 
 
-def test_fragments_move_alone_and_a_lost_one_takes_no_other_tissue(
-    run, study, slide, pieces, tmp_path
-):
+def test_fragments_move_alone_and_a_lost_one_takes_no_other_tissue(run, slide, pieces, tmp_path):
     centres = [(550, 450), (1500, 450), (1000, 1150)]
     before = [placing(one, centre) for one, centre in zip(pieces, centres, strict=False)]
     after = [placing(pieces[0], (1550, 1200), 165), placing(pieces[1], (550, 1050), 205)]
     control = (pieces[3], placing(pieces[3], (2300, 500), 70))
-    he = slide("he", mounted((2100, 1600), *zip(pieces, before, strict=False)))
-    ihc = slide("ihc", mounted((2800, 1700), *zip(pieces, after, strict=False), control))
+    slide("he", mounted((2100, 1600), *zip(pieces, before, strict=False)))
+    slide("ihc", mounted((2800, 1700), *zip(pieces, after, strict=False), control))
     own = [on_tissue(piece) for piece in pieces]
     xy = np.vstack(list(map(moved, before, own)))
     truth = np.vstack(list(map(moved, after, own)))
@@ -153,8 +149,6 @@ def test_fragments_move_alone_and_a_lost_one_takes_no_other_tissue(
     assert distances(found, truth).max() * MPP < 50
     assert lost == [None] * len(own[2])
     assert "not found on the IHC" in done.err
-    back = read_registration(study, he, ihc).to_he(np.array(found))
-    assert distances(back, xy[: len(truth)]).max() < 1
 
 
 def test_unrelated_tissue_transfers_nothing_until_points_replace_it(
@@ -167,7 +161,7 @@ def test_unrelated_tissue_transfers_nothing_until_points_replace_it(
     done = run(*command)
     assert (done.json["reliable"], done.json["points"]) == (False, [None])
     assert "--pairs" in done.err
-    assert np.isnan(read_registration(study, he, ihc).to_he(on_tissue(pieces[1]))).all()
+    assert np.isnan(read_registration(study, he, ihc).to_ihc(on_tissue(pieces[0]))).all()
 
     corners = np.array([[0, 0], [400, 0], [0, 300]])
     pairs = write_csv(tmp_path / "p.csv", "x,y,ihc_x,ihc_y", np.c_[corners, corners[:, ::-1] + 7])

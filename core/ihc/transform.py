@@ -1,4 +1,4 @@
-"""A finished registration: how it maps points, both ways, and its file.
+"""A finished registration: how it maps points, and its file.
 
 All of it is in level-0 pixels. An H&E point p lands on the IHC at
 `ihc_from_he[fragment(p)] @ (p + displacement(p))`.
@@ -20,7 +20,6 @@ from core.study.study import Study
 
 FORMAT = 1
 _ARRAYS = ("ihc_from_he", "fragment", "to_tissue", "displacement")
-_INVERSE_ROUNDS = 40
 
 
 class Verdict(StrEnum):
@@ -62,22 +61,6 @@ class Registration:
         xy = np.einsum("nij,nj->ni", maps[..., :2], he_xy + self._shift(he_xy)) + maps[..., 2]
         xy[~np.array([verdict.usable for verdict in self.verdicts])[index]] = np.nan
         return xy
-
-    def to_he(self, ihc_xy: np.ndarray) -> np.ndarray:
-        """The inverse. Where fragments' surroundings overlap, the one with nearer tissue wins."""
-        found = np.full(ihc_xy.shape, np.nan)
-        nearest = np.full(len(ihc_xy), np.inf)
-        for index, affine in enumerate(self.ihc_from_he):
-            if not self.verdicts[index].usable:
-                continue
-            xy = displaced = (ihc_xy - affine[:, 2]) @ np.linalg.inv(affine[:, :2]).T
-            for _ in range(_INVERSE_ROUNDS):
-                # Half steps converge even where the tissue is stretched to twice its length.
-                xy = (xy + displaced - self._shift(xy)) / 2
-            cells = self.cells(xy)
-            better = (self.fragment[cells] == index) & (self.to_tissue[cells] < nearest)
-            found[better], nearest[better] = xy[better], self.to_tissue[cells][better]
-        return found
 
     def _in_cells(self, xy: np.ndarray) -> np.ndarray:
         return (xy - (self.raster.left, self.raster.top)) / self.raster.downsample
