@@ -15,6 +15,7 @@ from core.errors import EncoderError
 from core.pipeline import compiling
 from core.pipeline.engine import Engine
 from core.pipeline.extract import extract
+from core.progress import Progress
 from core.slides.decoders import Decoders
 from core.study.intake import add_paths
 from core.study.study import Study
@@ -195,6 +196,19 @@ def test_a_faithful_encoder_is_compiled_once_and_no_map_waits_for_it(place, monk
     compiled.graph.write_bytes(bytes(compiled.graph.stat().st_size))
     with pytest.raises(EncoderError, match=compiled.folder.name):
         extracted(place, "three")
+
+
+def test_a_job_that_interrupts_compiling_keeps_its_files(place):
+    written = []
+
+    class Interrupted(Progress):
+        def update(self, stage, done=0, total=0):
+            if stage == compiling.COMPILING and total and not written:
+                written.append(extracted(place, "urgent")[1].weights.stat().st_mtime_ns)
+
+    _, compiled = extracted(place, "one", progress=Interrupted())
+    assert compiled.faithful
+    assert written == [compiled.weights.stat().st_mtime_ns]
 
 
 def test_an_unfaithful_encoder_stays_in_float32(place, monkeypatch):

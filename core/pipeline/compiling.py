@@ -29,6 +29,10 @@ WORTHWHILE_PATCHES = 1000
 MAX_OTHER_SLIDES = 20
 
 
+class _Overtaken(Exception):
+    """A job that interrupted this one has compiled the encoder, and has its files open."""
+
+
 def compile_if_worthwhile(
     engine: Engine,
     slide: Slide,
@@ -86,8 +90,15 @@ def _compile(
     from core.encoders.int8.layers import Unsupported
     from core.encoders.int8.runtime import ByteEncoder
 
+    def report(done: int, total: int) -> None:
+        progress.update(COMPILING, done, total)
+        if compiled.verdict():
+            raise _Overtaken
+
     try:
-        compile_network(encoder.network, compiled, lambda *at: progress.update(COMPILING, *at))
+        compile_network(encoder.network, compiled, report)
+    except _Overtaken:
+        return
     except Unsupported:
         compiled.record(recipe.title, faithful=False, error=None)
         return
