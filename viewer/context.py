@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from core.progress import Progress
 from core.results.models import Models
+from core.results.presented import PresentedModels
 from core.slides.cache import usual_folder
 from core.slides.decoders import Decoders
 from core.slides.display import Display
@@ -37,6 +38,7 @@ class Context:
 def open_context(
     study: Study, models: Models, decoders: Decoders, *, presenting: bool = False
 ) -> Iterator[Context]:
-    study = study.under_pseudonyms() if presenting else study
+    if presenting:
+        study, models = study.under_pseudonyms(), PresentedModels(models, study)
     with closing(Display(decoders, usual_folder())) as display:
         yield Context(study, models, decoders, display, presenting)

@@ -16,16 +16,24 @@ from core.results.findings import (
     without_cases,
 )
 from core.results.findings_files import all_tables, findings_html, table_csv
+from core.results.presented import presented_findings
 from core.study.people import Person, Role
+from core.study.pseudonyms import PseudonymousSlides
 from core.study.reviews import is_blind
 from core.study.study import Study
 from viewer.routes.guarded import Guarded, person_of
 from viewer.routes.lookup import context_of, download, fresh_json
 
 
+def _read(study: Study, findings_id: str) -> Findings:
+    findings = read_findings(study, findings_id)
+    presenting = isinstance(study.slides, PseudonymousSlides)
+    return presented_findings(study, findings) if presenting else findings
+
+
 def findings_for(study: Study, person: Person, findings_id: str) -> Findings:
     """With only what this person may see."""
-    findings = read_findings(study, findings_id)
+    findings = _read(study, findings_id)
     return without_cases(findings) if is_blind(study, person) else with_names(study, findings)
 
 
@@ -39,7 +47,7 @@ def _entry(study: Study, findings_id: str, written_ns: int) -> dict[str, str]:
     """Remembered, since the page polls the list."""
     entry = {"id": findings_id, "version": str(written_ns)}
     try:
-        findings = read_findings(study, findings_id)
+        findings = _read(study, findings_id)
     except MorphoscopeError:
         return entry | {"kind": "result", "title": "Cannot be read"}
     return entry | {"kind": findings.kind, "title": findings.title}

@@ -1,5 +1,7 @@
 """Saved views: places that a presenter steps through."""
 
+from urllib.parse import parse_qsl
+
 from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import Response
@@ -16,8 +18,13 @@ class _View(BaseModel):
 
 
 def views(request: Request) -> Response:
-    rows = context_of(request).study.database.run("SELECT * FROM views ORDER BY id")
-    return fresh_json([dict(row) for row in rows])
+    context = context_of(request)
+    saved = [dict(row) for row in context.study.database.run("SELECT * FROM views ORDER BY id")]
+    # A title may name its patient in words that no list of ids holds.
+    for number, view in enumerate(saved if context.presenting else (), start=1):
+        slide = context.study.slides.get(dict(parse_qsl(view["query"])).get("slide", ""))
+        view["title"] = f"View {number}: {slide.name}" if slide else f"View {number}"
+    return fresh_json(saved)
 
 
 def save(request: Request) -> Response:

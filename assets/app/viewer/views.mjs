@@ -49,7 +49,7 @@ function form() {
     views = await sendJson("api/views", {}, { title: name.value, query: location.search.slice(1) });
     setNaming(false);
   };
-  return h("form", { onsubmit }, name, h("small.quiet", {}, "Enter saves. An audience will see this title."));
+  return h("form", { onsubmit }, name, h("small.quiet", {}, "Enter saves. An audience sees a number."));
 }
 
 function row(view) {
