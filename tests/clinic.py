@@ -107,7 +107,7 @@ def build(root, encoder):
     text = {"description": f"Like {slide.name}, of {slide.patient}"}
     describe(study, model, 0, text, seen={}, author=AUTHOR.name)
     write_examples(model, [[plain_jpeg(PINK)]] * len(model.shares))
-    study.database.run("INSERT INTO views VALUES (1, 'First', ?)", f"slide={slide.id}")
+    study.database.run("INSERT INTO views VALUES (1, ?, ?)", NAME, f"slide={slide.id}")
     with mock.patch("core.study.users.HASH_METHOD", "scrypt:1024:8:1"):
         for role in Role:
             study.users.add(f"A {role.name}", role, PASSWORD)

@@ -1,4 +1,4 @@
-"""Taking a study's slide names and patient ids out of a description that others will see."""
+"""Taking a study's slide names and patient ids out of text that others will see."""
 
 import json
 import re
@@ -14,11 +14,15 @@ MIN_IDENTIFIER = 5
 WITHHELD = "[id]"
 
 
-def without_identifiers(study: Study, written: dict[int, Description]) -> dict[int, Description]:
+def identifier_remover(study: Study) -> Callable[[str], str]:
     query = """SELECT json_group_array(name), json_group_array(patient) FROM
                (SELECT name, patient FROM slides
                 UNION ALL SELECT name, patient FROM former_slides)"""
-    remove = _remover(*study.database.run(query)[0])
+    return _remover(*study.database.run(query)[0])
+
+
+def without_identifiers(study: Study, written: dict[int, Description]) -> dict[int, Description]:
+    remove = identifier_remover(study)
     return {
         index: replace(one, name=remove(one.name), description=remove(one.description), rivals=())
         for index, one in written.items()

@@ -10,6 +10,7 @@ from core.files import digest
 from core.results.marks import marks
 from core.results.models import Model
 from core.study.jobs import Request
+from core.study.pseudonyms import PseudonymousSlides
 from core.study.slides import Slide
 from core.study.study import Study
 
@@ -83,6 +84,11 @@ def training_record(study: Study, model: Model, slides: Sequence[Slide]) -> dict
 def labels_for(study: Study, model: Model) -> dict[str, str]:
     """What the study's tables say of the model's target, by slide id."""
     try:
-        return study.labels.of(model.training["target"]) if model.training else {}
+        labels = study.labels.of(model.training["target"]) if model.training else {}
     except MorphoscopeError:
         return {}
+    if not isinstance(study.slides, PseudonymousSlides):
+        return labels
+    # A cell may hold any remark. An audience gets only what the classes' names say anyway.
+    classes = f"{model.class_name(True)}\n{model.class_name(False)}"
+    return {slide: label if label in classes else "Other" for slide, label in labels.items()}
