@@ -139,7 +139,7 @@ def _slide_file(
 
     patient_calls(engine, model, [slide.patient], progress)
     with closing(Display(engine.decoders, usual_folder())) as display:
-        return case_report(engine.study, display, model, slide, slide_map)
+        return case_report(engine.study, display, engine.decoders, model, slide, slide_map)
 
 
 def _measure_sections(

@@ -14,8 +14,9 @@ from shapely.geometry import shape
 
 from core.errors import SlideError
 from core.files import timestamp
-from core.geometry import Box
+from core.geometry import Box, Raster
 from core.ihc.concordance import Matched, matched_sections, relate
+from core.ihc.transform import read_registration
 from core.results import overview as pictures
 from core.results.audience import INSIDER, Audience
 from core.results.maps import SlideMap
@@ -24,6 +25,7 @@ from core.results.naming import Named, named_prototypes
 from core.results.overview import Overview
 from core.results.patients import labels_for, pooled_patients, read_patient_call, training_record
 from core.results.wording import training_facts
+from core.slides.decoders import Decoders
 from core.slides.display import Display
 from core.study.annotations import Annotation, annotations_of
 from core.study.reviews import reviews_of
@@ -41,6 +43,7 @@ MOST_ANNOTATIONS = 40
 def case_report(
     study: Study,
     display: Display,
+    decoders: Decoders,
     model: Model,
     slide: Slide,
     slide_map: SlideMap,
@@ -60,6 +63,7 @@ def case_report(
         )
     except SlideError:
         shown = {}
+    aligned = [one.section for one in sections if one.stain and shown]
     page = _template().render(
         slide=slide,
         model=model,
@@ -67,6 +71,7 @@ def case_report(
         prototypes=named,
         illustrated=_illustrated(named, summary["shares"]),
         pictures=shown,
+        warped={one.id: _warped(study, decoders, slide, one, shown["size"]) for one in aligned},
         sections=[
             (one, one.stain and relate(slide_map, one.stain, one.scoring)) for one in sections
         ],
@@ -157,6 +162,21 @@ def _pictures(
         shown |= {"evidence": overview.painted(colours), "top": top}
         shown["stops"] = pictures.EVIDENCE_STOPS
     return shown
+
+
+def _warped(
+    study: Study, decoders: Decoders, he: Slide, section: Slide, size: tuple[int, int]
+) -> bytes | None:
+    """The section in the frame of the other pictures, at half their size since it prints smaller."""
+    from core.ihc.warping import warped_picture
+
+    bounds, (width, height) = he.info.bounds, (-(-side // 2) for side in size)
+    raster = Raster(bounds.left, bounds.top, max(bounds.width, bounds.height) / max(width, height))
+    try:
+        registration = read_registration(study, he, section)
+        return decoders.call(warped_picture, section.info, registration, raster, (width, height))
+    except SlideError:
+        return None
 
 
 def _outlines(annotation: Annotation, overview: Overview) -> list[list[list[float]]]:

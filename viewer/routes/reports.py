@@ -30,7 +30,9 @@ def report(request: Request) -> Response:
         text = f"The analysis of {slide.name} is not finished. Open it in the viewer until it is."
         return PlainTextResponse(text, 409, {"cache-control": "no-store"})
     audience = _audience(request, model)
-    page = case_report(context.study, context.display, model, slide, slide_map, audience)
+    page = case_report(
+        context.study, context.display, context.decoders, model, slide, slide_map, audience
+    )
     response = download(page, f"{slide.name} report.html", "text/html")
     if "save" not in request.query_params:
         disposition = response.headers["content-disposition"]
