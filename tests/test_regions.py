@@ -38,13 +38,13 @@ def places(slide_map):
 @pytest.fixture
 def encoded(monkeypatch):
     """Gives the number of patches encoded since it was last asked."""
-    batches, encode = [], Encoder.encode
+    batches, start = [], Encoder.start
 
     def counting(self, patches):
         batches.append(len(patches))
-        return encode(self, patches)
+        return start(self, patches)
 
-    monkeypatch.setattr(Encoder, "encode", counting)
+    monkeypatch.setattr(Encoder, "start", counting)
     return lambda: sum(batches.pop() for _ in range(len(batches)))
 
 
