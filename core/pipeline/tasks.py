@@ -15,6 +15,7 @@ from core.pipeline.engine import Engine
 from core.pipeline.importing import import_features
 from core.progress import Progress
 from core.prototypes.settings import DiscoverySettings
+from core.recipe import Recipe
 from core.results.maps import prepare_worklist
 from core.results.models import Models, open_model
 from core.study.jobs import Request
@@ -98,8 +99,8 @@ def _compare(engine: Engine, request: Request, progress: Progress) -> None:
 
     given = request.arguments
     question, plan = Question(**given["question"]), Plan(**given.get("plan", {}))
-    encoders = given.get("encoders") or [None]
-    recipes = [engine.recipe(encoder, progress=progress) for encoder in encoders]
+    ticked = [Recipe.from_json(recipe) for recipe in given.get("recipes", ())]
+    recipes = ticked or [engine.recipe(progress=progress)]
     compare(engine, question, recipes, plan, progress=progress)
 
 

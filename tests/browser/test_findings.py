@@ -19,7 +19,7 @@ def test_an_evaluation_and_a_comparison_from_their_dialogs(page, tmp_path, study
         expect(page.locator("#compare-positive")).to_have_value("Pos")
         for method in page.locator("#compare-heads input").all():
             method.uncheck()
-        page.get_by_label("linear", exact=True).check()
+        page.get_by_label("Linear head").check()
         page.click("#compare-go")
         expect(page.locator("#evaluation h1")).to_contain_text("Comparison", timeout=120_000)
 

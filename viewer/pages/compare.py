@@ -28,13 +28,24 @@ _EXPERIMENTS = {
     Experiment.encoder: "Encoders",
     Experiment.macenko: "With and without stain normalisation",
 }
+_METHODS = {
+    "default": "Default, as Train fits it",
+    "linear": "Linear head",
+    "attention": "Attention head",
+    "prototype": "Prototype head",
+    "paper-a": "Danaei Mehr et al.",
+    "paper-b": "Chatterji et al.",
+    "clam": "CLAM",
+    "transmil": "TransMIL",
+    "dtfd": "DTFD",
+    "acmil": "ACMIL",
+}
 _FIELDS = (*question.FIELDS, "group", "per-slide", "features", "experiment", "heads", "preset")
 
 
 def layout() -> html.Div:
-    heads = dbc.Checklist(
-        id="compare-heads", options=list(methods.NAMES), value=list(methods.USUAL), inline=True
-    )
+    titles = options({name: _METHODS.get(name, name) for name in methods.NAMES})
+    heads = dbc.Checklist(id="compare-heads", options=titles, value=[*methods.USUAL], inline=True)
     experiment = dbc.Select(id="compare-experiment", options=options(_EXPERIMENTS), value=USUAL)
     preset = dbc.Select(id="compare-preset", options=options(PRESETS), value=next(iter(PRESETS)))
     group = field("Folds keep together", dbc.Select(id="compare-group"))
@@ -111,6 +122,7 @@ def register(dash: Dash, context: Context) -> None:
         for recipe in recipes:
             require_at_hand(recipe, None)
         arguments = {"question": asdict(asked), "plan": asdict(plan), "download": False}
-        encoders = list(dict.fromkeys(recipe.encoder for recipe in recipes))
-        study.jobs.start_afresh(Request("compare", arguments | {"encoders": encoders}))
+        study.jobs.start_afresh(
+            Request("compare", arguments | {"recipes": [*map(asdict, recipes)]})
+        )
         return {}
