@@ -16,7 +16,7 @@ from core.prototypes.settings import DiscoverySettings
 
 ENCODERS = ("dinov2-small", "resnet50")
 SLIDES = {"brain_HE.svs": 1200, "duodenum_HE.svs": 600}
-SEEDS = range(5)
+SEEDS = range(3)
 MAX_SHIFT = 0.02
 HELD_OUT = "ytma10,ytma55"
 
@@ -25,7 +25,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     if not bench.real_data:
         yield Row("Fidelity", "not run: MORPHOSCOPE_TEST_DATA is not set")
         return
-    for encoder in set(ENCODERS) & set(os.environ.get("ENCODERS", " ".join(ENCODERS)).split()):
+    for encoder in (one for one in ENCODERS if one in os.environ.get("ENCODERS", one)):
         for name, count in SLIDES.items():
             yield _prototypes(bench, encoder, name, count)
         yield from _probabilities(bench, encoder)

@@ -212,7 +212,7 @@ def test_a_job_that_interrupts_compiling_keeps_its_files(place):
 
 
 def test_an_unfaithful_encoder_stays_in_float32(place, monkeypatch):
-    monkeypatch.setattr("core.encoders.int8.rounding.HEADROOM", 0.01)
+    monkeypatch.setattr("core.encoders.int8.transformer_graph.HIDDEN_ROOM", 0.01)
     features, compiled = extracted(place, "one")
     assert compiled.verdict()["error"] > compiler.MAX_ERROR
     assert np.array_equal(features, extracted(place, "exact", exact=True)[0])

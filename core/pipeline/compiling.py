@@ -105,7 +105,7 @@ def _compile(
     found = error(ByteEncoder(compiled).encode(patches), exact)
     compiled.record(recipe.title, faithful=found <= MAX_ERROR, error=found)
     logging.warning(
-        "In 8 bits, features move by %.1f%% of their spread; up to %.0f%% is allowed. %s",
+        "In 8 bits, features move by %.1f%% of their spread; up to %.1f%% is allowed. %s",
         100 * found,
         100 * MAX_ERROR,
         "This encoder now runs so; `extract --exact` gives float32."

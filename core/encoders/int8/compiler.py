@@ -16,9 +16,8 @@ from core.encoders.networks import Network
 from core.errors import EncoderError
 from core.recipe import PATCH_PX
 
-SAMPLES = 24
 DIRECTIONS = 6
-MAX_ERROR = 0.05
+MAX_ERROR = 0.045
 """Of `error`. At about this, 2% of patches change their prototype."""
 
 
@@ -29,10 +28,12 @@ def compile_network(network: Network, into: Compiled, report: Callable[[int, int
     mean, std = (255 * torch.tensor(values).float() for values in (network.mean, network.std))
     node = op.transpose(op.convert(patch, np.float32), [0, 3, 1, 2])
     node = op.multiply(op.subtract(node, per_channel(mean)), per_channel(1 / std))
-    samples = (torch.from_numpy(sample_patches(SAMPLES)) - mean) / std
+    is_resnet = hasattr(network.module, "layer4")
+    # A ResNet's last layers see only 49 places of each patch.
+    samples = (torch.from_numpy(sample_patches(48 if is_resnet else 24)) - mean) / std
     pixels = Signal(node, samples.permute(0, 3, 1, 2))
     try:
-        if hasattr(network.module, "layer4"):
+        if is_resnet:
             features = resnet_graph(network.module, pixels, report)
         else:
             features = transformer_graph(Transformer(network), pixels, report)

@@ -18,8 +18,8 @@ from core.encoders.int8.layers import (
 from core.encoders.int8.library import op
 from core.encoders.int8.rounding import round_layer, with_headroom
 
-MAX_ROWS = 4096
-LATE_ROOM = 2
+MAX_ROWS = 8192
+ROOM, LATE_ROOM = 1.3, 2.6
 
 
 def resnet_graph(resnet: Any, pixels: Signal, report: Callable[[int, int], None]) -> Signal:
@@ -30,10 +30,10 @@ def resnet_graph(resnet: Any, pixels: Signal, report: Callable[[int, int], None]
     blocks = [*resnet.layer1, *resnet.layer2, *resnet.layer3, *resnet.layer4]
     for index, block in enumerate(blocks):
         report(index, len(blocks))
-        # Rounding does most harm in the first block and the shortcuts. Later it does little, but
+        # Rounding does most harm in the first stage and the shortcuts. Later it does little, but
         # some real tissue drives those layers to many times what the samples do, and the last
         # stage's sums beyond any room.
-        room = None if index == 0 else LATE_ROOM if index > len(blocks) / 2 else 1
+        room = None if block in resnet.layer1 else LATE_ROOM if index > len(blocks) / 2 else ROOM
         first_room = None if block in resnet.layer4 else room
         branch = _relu(_convolve(image, block.conv1, block.bn1, first_room))
         branch = _convolve(branch, block.conv2, block.bn2, room)
@@ -46,7 +46,7 @@ def resnet_graph(resnet: Any, pixels: Signal, report: Callable[[int, int], None]
 
 
 def _convolve(image: Signal, convolution: Any, norm: Any, room: float | None) -> Signal:
-    """Rounded with `room` times the usual headroom, or in float32 for None.
+    """Rounded up to `room` times the samples' greatest, or in float32 for None.
 
     What is rounded has been through a ReLU, so zero is its least value and its padding.
     """
@@ -57,9 +57,10 @@ def _convolve(image: Signal, convolution: Any, norm: Any, room: float | None) ->
     if room is None:
         node = float_convolution(image.node, fused.weight, fused.bias, stride, side // 2)
         return Signal(node, fused(image.samples))
-    high = room * with_headroom(image.samples.amax((2, 3)))[1]
+    high = with_headroom(image.samples.amax((2, 3)), room)[1]
     weight = fused.weight.flatten(2).transpose(1, 2)
-    layer = round_layer(weight, fused.bias, _windows(image.samples, side), (0 * high, high))
+    rows, stressed = _windows(image.samples, side), _shared(image.samples, side)
+    layer = round_layer(weight, fused.bias, rows, (0 * high, high), stressed)
     node = byte_convolution(to_bytes(image.node, layer), layer, stride=stride)
     return Signal(node, fused(image.samples))
 
@@ -70,6 +71,13 @@ def _windows(images: Tensor, side: int) -> Tensor:
     windows = padded.unfold(2, side, 1).unfold(3, side, 1).permute(0, 2, 3, 4, 5, 1)
     places = torch.randperm(windows.shape[:3].numel(), generator=torch.Generator().manual_seed(0))
     return windows[torch.unravel_index(places[:MAX_ROWS], windows.shape[:3])].flatten(1, 2)
+
+
+def _shared(images: Tensor, side: int) -> Tensor:
+    """Rows for what a whole image, or a part of it, has in common. That does not average out."""
+    own = images - images.mean((0, 2, 3), keepdim=True)
+    parts = functional.avg_pool2d(own, max(2, own.shape[-1] // 4)).permute(0, 2, 3, 1).flatten(0, 2)
+    return torch.cat([12 * own.mean((2, 3)), 4 * parts])[:, None].expand(-1, side * side, -1)
 
 
 def _relu(image: Signal) -> Signal:

@@ -22,6 +22,7 @@ from core.encoders.int8.transformer import Affine, Block, Transformer
 
 GELU_REACH = 3.8
 NORMED_DEVIATIONS = 4.2
+HIDDEN_ROOM = 1.5
 EXACT_SHARE = 0.4
 """In this last part of the blocks, an unrounded class token runs beside the rounded tokens."""
 
@@ -107,7 +108,8 @@ def _feed(block: Block, normed: Signal) -> Signal:
         lambda part: byte_convolution(node, layer, part=part),
         functional.linear(normed.samples, *block.up),
     )
-    layer = _rounded(block.down, hidden.samples, *with_headroom(hidden.samples.flatten(0, 1)))
+    span = with_headroom(hidden.samples.flatten(0, 1), HIDDEN_ROOM)
+    layer = _rounded(block.down, hidden.samples, *span)
     node = to_bytes(hidden.node, layer)
     samples = functional.linear(hidden.samples, *block.down)
     return Signal(_as_tokens(byte_convolution(node, layer)), samples)
