@@ -133,6 +133,8 @@ def test_an_editor_trains_on_what_is_here_and_downloads_nothing(clinic):
     assert "encoder:" not in offered
     assert train(editor, "model:marker")[1] == [False]
     assert train(editor, f"held:{model.recipe.key}")[1] == [False, False]
+    asked = [job.request.arguments.get("recipe") for job in clinic.study.jobs.of_study()]
+    assert model.recipe in [model.recipe.from_json(one) for one in asked if one]
     assert sorted(train(clinic.client(Role.owner), "encoder:uni")[1]) == [False, False, True]
 
 

@@ -11,6 +11,7 @@ from core.geometry import Box
 from core.pipeline import analyse as step
 from core.pipeline import painter
 from core.pipeline.discover import equal_quotas
+from core.results.index import read_index
 from core.results.maps import MapFiles
 from core.results.models import Models
 from tests import planted
@@ -86,6 +87,14 @@ def test_a_damaged_map_is_made_again(engine, add, model, banded_slide):
     path = MapFiles(engine.study, model, slide).finished
     path.write_bytes(path.read_bytes()[:-9])
     assert step.analyse(engine, slide, model).summary == first.summary
+
+
+def test_a_lost_index_is_made_again(engine, add, model, banded_slide):
+    slide = add(banded_slide)
+    count = step.analyse(engine, slide, model).summary["patches"]
+    shutil.rmtree(engine.study.folder / "index")
+    step.analyse(engine, slide, model)
+    assert len(read_index(engine.study, model, slide).xy) == count
 
 
 def test_a_model_folder_travels_and_names_no_slide(model, tmp_path):

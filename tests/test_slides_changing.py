@@ -134,6 +134,14 @@ def test_a_removed_slide_fails_no_run_and_comes_back_whole(run, study, model, tm
     assert is_marked(study, model, "gone")
 
 
+def test_a_removed_slide_without_an_image_comes_back_as_itself(study):
+    slide = study.slides.record_imageless("features only")
+    study.slides.describe([slide.id], patient="P")
+    study.slides.remove(slide.id)
+    again = study.slides.record_imageless("features only")
+    assert (again.id, again.patient, study.slides.former()) == (slide.id, "P", [])
+
+
 def test_the_server_shows_nothing_of_a_slide_once_another_has_its_place(client, run, add, tmp_path):
     path = write(tmp_path / "a.svs", 2)
     old = add(path).id

@@ -9,7 +9,7 @@ from core.study.study import Study
 
 
 def _setting(he: Slide, ihc: Slide) -> str:
-    return f"points:{he.info.fingerprint}:{ihc.info.fingerprint}"
+    return f"points:{he.id}:{ihc.id}"
 
 
 def given_points(study: Study, he: Slide, ihc: Slide) -> list[list[float]]:

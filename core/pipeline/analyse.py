@@ -11,6 +11,7 @@ from core.pipeline.engine import Engine
 from core.pipeline.loading import load
 from core.pipeline.regions import patches_in_use
 from core.progress import QUIET, Progress
+from core.results.index import is_indexed
 from core.results.maps import MapFiles, SlideMap
 from core.results.models import Model
 from core.results.patients import read_patient_call, write_patient_call
@@ -20,7 +21,8 @@ from core.study.slides import Slide
 def analyse(engine: Engine, slide: Slide, model: Model, *, progress: Progress = QUIET) -> SlideMap:
     slide.require_he()
     files = MapFiles(engine.study, model, slide)
-    if finished := files.read_finished():
+    finished = files.read_finished()
+    if finished and (not finished.summary["side_px"] or is_indexed(engine.study, model, slide)):
         return finished
     from core.pipeline.indexing import Indexer
     from core.pipeline.painter import Painter

@@ -75,7 +75,12 @@ def _train(engine: Engine, request: Request, progress: Progress) -> None:
 
     given = request.arguments
     keep = open_model(Path(given["keep"])) if given["keep"] else None
-    recipe = keep.recipe if keep else engine.recipe(given["encoder"], progress=progress)
+    if keep:
+        recipe = keep.recipe
+    elif "recipe" in given:
+        recipe = Recipe.from_json(given["recipe"])
+    else:
+        recipe = engine.recipe(given["encoder"], progress=progress)
     question, settings = Question(**given["question"]), TrainingSettings(**given["settings"])
     arguments = (engine, Models(Path(given["models"])), given["name"], question, recipe, settings)
     prepare_worklist(engine.study, train(*arguments, earlier=keep, progress=progress).model)

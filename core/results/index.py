@@ -72,6 +72,12 @@ def read_index(study: Study, model: Model, slide: Slide) -> PatchIndex | None:
     return PatchIndex(**fields) if fields else None
 
 
+def is_indexed(study: Study, model: Model, slide: Slide) -> bool:
+    """Whether all of the slide is."""
+    facts = _read(_path(study, model, slide), ())
+    return bool(facts and facts["complete"])
+
+
 def each_directions(
     study: Study, model: Model, slides: Iterable[Slide]
 ) -> Iterator[tuple[Slide, np.ndarray]]:

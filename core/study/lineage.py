@@ -38,11 +38,7 @@ def id_for(database: Database, info: SlideInfo) -> str:
         if not still_holds(path, info.fingerprint) or (respelled and path.samefile(info.path)):
             return twin["id"]
     for former in run(alike.format("former_slides"), info.fingerprint, info.name):
-        # Its old place may be taken.
-        run("UPDATE former_slides SET path = NULL WHERE id = ?", former["id"])
-        run("INSERT INTO slides SELECT * FROM former_slides WHERE id = ?", former["id"])
-        run("DELETE FROM former_slides WHERE id = ?", former["id"])
-        return former["id"]
+        return restore(database, former["id"])["id"]
     named = "SELECT id FROM slides WHERE name IN (?, ?, ?) AND path IS NULL"
     for imageless in run(named, *spellings(info.name)):
         return imageless["id"]
@@ -59,6 +55,13 @@ def retire(database: Database, slide_id: str) -> None:
     database.run("INSERT INTO former_slides SELECT * FROM slides WHERE id = ?", slide_id)
     database.run("DELETE FROM slides WHERE id = ?", slide_id)
     database.run("DELETE FROM jobs WHERE slide_id = ? AND state != 'running'", slide_id)
+
+
+def restore(database: Database, slide_id: str) -> sqlite3.Row:
+    # Its old place may be taken.
+    database.run("UPDATE former_slides SET path = NULL WHERE id = ?", slide_id)
+    database.run("INSERT INTO slides SELECT * FROM former_slides WHERE id = ?", slide_id)
+    return database.run("DELETE FROM former_slides WHERE id = ? RETURNING *", slide_id)[0]
 
 
 def _is_same_scan(row: sqlite3.Row, info: SlideInfo) -> bool:

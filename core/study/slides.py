@@ -232,6 +232,9 @@ class Slides:
         return [*map(_slide, self._database.run("SELECT * FROM former_slides"))]
 
     def record_imageless(self, name: str) -> Slide:
+        removed = "SELECT id FROM former_slides WHERE name = ? AND info IS NULL"
+        for row in self._database.run(removed, name):
+            return _slide(lineage.restore(self._database, row["id"]))
         # An audience sees ids, and a digest of the name would let them confirm a guess.
         slide_id = secrets.token_hex(lineage.ID_LENGTH // 2)
         query = "INSERT INTO slides (id, name, fingerprint) VALUES (?, ?, ?) RETURNING *"

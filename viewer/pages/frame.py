@@ -39,7 +39,6 @@ _ROLES = {
     slide_details: Role.editor,
     train: Role.editor,
     models: Role.viewer,
-    prototypes: Role.viewer,
 }
 
 _INDEX = """<!doctype html>
@@ -90,7 +89,7 @@ def register(dash: Dash, context: Context) -> None:
         id="frame",
     )
     dash.clientside_callback(ClientsideFunction("morphoscope", "start"), Input("mounted", "data"))
-    for part in (*DIALOGS, models, prototypes):
+    for part in (*DIALOGS, models):
         with open_to(dash, _ROLES.get(part, Role.owner)):
             part.register(dash, context)
     guard_callbacks(dash)

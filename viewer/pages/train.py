@@ -87,7 +87,10 @@ def register(dash: Dash, context: Context) -> None:
         known = {model.reference: model.recipe.title for model in models.all()[0]}
         starts = {_MODEL + name: f"Keep those of {name} ({title})" for name, title in known.items()}
         starts |= {value: f"Find new ones, with {title}" for value, title in _fresh(study).items()}
-        usual = (f"{_MODEL}{request.get('model')}", _ENCODER + usual_encoder(study), *starts)
+        fresh = [_HELD + recipe.key for recipe in study.recipes()] or [
+            _ENCODER + usual_encoder(study)
+        ]
+        usual = (f"{_MODEL}{request.get('model')}", fresh[0], *starts)
         return (
             *(options({name: name for name in target_columns(study)}), request.get("target")),
             *(group_options(study), USUAL),
@@ -128,11 +131,14 @@ def register(dash: Dash, context: Context) -> None:
 
 def _fresh(study: Study) -> dict[str, str]:
     """What new prototypes can be found with. An encoder's name may be a path on the server."""
+    held = {_HELD + recipe.key: recipe.title for recipe in study.recipes()}
     if asking().role < Role.owner:
-        return {_HELD + recipe.key: recipe.title for recipe in study.recipes()}
-    return {
-        _ENCODER + name: f"{title} ({size})" if size else summary
-        for name, (title, summary, size, _, _) in encoder_choices(study).items()
+        return held
+    used = {recipe.encoder for recipe in study.recipes()}
+    return held | {
+        _ENCODER + name: f"{title} ({size})"
+        for name, (title, _, size, _, _) in encoder_choices(study).items()
+        if name not in used
     }
 
 
@@ -144,10 +150,11 @@ def _source(context: Context, start: str) -> dict[str, object]:
         model = context.models.find(start.removeprefix(_MODEL))
         if not owner:
             require_at_hand(model.recipe, model.recipe.revision)
-        return {"keep": str(model.folder), "encoder": None, "download": owner}
+        return {"keep": str(model.folder), "download": owner}
     if start in held:
-        require_at_hand(held[start], None)
-        return {"keep": None, "encoder": held[start].encoder, "download": False}
+        if not owner:
+            require_at_hand(held[start], held[start].revision)
+        return {"keep": None, "recipe": asdict(held[start]), "download": owner}
     if owner and start.startswith(_ENCODER):
         return {"keep": None, "encoder": start.removeprefix(_ENCODER), "download": True}
     raise MorphoscopeError(
