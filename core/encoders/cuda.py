@@ -55,6 +55,8 @@ class Pipeline:
             if self._forward is self._plain or isinstance(error, torch.OutOfMemoryError):
                 raise
             # Compiling needs a C compiler and a recent GPU, and says so in many types of error.
-            logging.warning("The encoder stays uncompiled: %s", str(error)[:200])
+            logging.getLogger(__name__).warning(
+                "The encoder stays uncompiled: %s", str(error)[:200]
+            )
             self._forward = self._plain
             return self._plain(pixels)

@@ -141,7 +141,9 @@ def find_features(
             try:
                 return _open(path, study, slide)
             except DamagedFeatures:
-                logging.warning("The features of %s were damaged, and are set aside.", slide.name)
+                logging.getLogger(__name__).warning(
+                    "The features of %s were damaged, and are set aside.", slide.name
+                )
                 path.replace(path.with_suffix(".damaged"))
     return None
 

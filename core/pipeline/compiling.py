@@ -104,7 +104,7 @@ def _compile(
         return
     found = error(ByteEncoder(compiled).encode(patches), exact)
     compiled.record(recipe.title, faithful=found <= MAX_ERROR, error=found)
-    logging.warning(
+    logging.getLogger(__name__).warning(
         "In 8 bits, features move by %.1f%% of their spread; up to %.1f%% is allowed. %s",
         100 * found,
         100 * MAX_ERROR,

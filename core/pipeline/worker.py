@@ -59,7 +59,7 @@ class Worker:
         except (MorphoscopeError, StorageError) as error:
             self.jobs.fail_running(str(error), type(error).__name__)
         except Exception as error:
-            logging.exception("A job failed")
+            logging.getLogger(__name__).exception("A job failed")
             message = f"{type(error).__name__}: {error}. The server's terminal has the details."
             self.jobs.fail_running(f"This stopped on an unexpected error. {message}", "Unexpected")
         finally:
