@@ -2,7 +2,9 @@
 
 import base64
 import io
+import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import openslide
@@ -11,10 +13,11 @@ from PIL import Image
 
 from core.pipeline.engine import Engine
 from core.pipeline.worker import Worker
+from core.results.findings import read_findings, save_findings, stored_findings
 from core.study.people import Role
 from core.study.study import Study
 from tests.clinic import HEADER, LABEL, MACRO, NAME, opened, steps
-from tests.serving import BEARER
+from tests.serving import BEARER, PASSWORD
 
 
 @pytest.fixture
@@ -58,9 +61,24 @@ def test_the_owner_sees_names_but_no_label_macro_or_header(open_clinic):
     assert named >= {"/api/worklist", "/api/slides/{slide}/reviews", "/api/results.csv"}
 
 
+def quote_names(clinic):
+    """In a class's name, a model's and a result's notes, and a cell of the target's column."""
+    study, slide = clinic.study, clinic.study.slides.all()[0]
+    words = {"negative": f"Like {slide.name}", "notes": [f"Only patient!={slide.patient}."]}
+    path = clinic.models.find("marker").folder / "model.json"
+    card = json.loads(path.read_text())
+    path.write_text(json.dumps(card | {"training": card["training"] | words}))
+    findings = read_findings(study, *stored_findings(study))
+    save_findings(study, replace(findings, title=slide.patient, notes=words["notes"]))
+    study.database.run("UPDATE labels SET value = ? WHERE value = 'Neg'", f"Ask the {NAME}s")
+
+
 def test_presenting_names_nobody_and_changes_nothing(open_clinic):
     with open_clinic(True) as clinic, clinic.client(**BEARER) as client:
+        quote_names(clinic)
         before = clinic.state()
+        form = {"name": "A viewer", "password": PASSWORD, "new": "another password"}
+        assert client.post("/sign-in", data=form).status_code == 403
         for owner in (client, clinic.client(Role.owner)):
             assert owner.get("/api/status").json()["presenting"]
             assert "presented" in owner.post("/api/blind", json={"blind": True}).json()["error"]

@@ -98,6 +98,14 @@ class Users:
         )
         return secret if started else None
 
+    def change_password(self, name: str, password: str, new: str) -> str | None:
+        """As `sign_in`, and ends every other session."""
+        _checked(new)
+        if self.sign_in(name, password) is None:
+            return None
+        self.set_password(name, new)
+        return self.sign_in(name, new)
+
     def signed_in(self, secret: str) -> Person | None:
         rows = self._run(
             """SELECT name, role FROM sessions JOIN users USING (name)

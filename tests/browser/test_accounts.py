@@ -104,11 +104,27 @@ def test_two_people_behind_a_proxy(browser, tmp_path, study, models, model, add,
         assert (review.reviewer, review.comment) == ("Zoë", "Typed while signed out")
 
         expect(page.locator("#review")).to_contain_text("Saved")
+        elsewhere = study.users.sign_in("Zoë", "another password")
+        page.get_by_role("button", name="Password").click()
+        for present, new, answer in [
+            ("a wrong one", "a third password", "is wrong"),
+            ("another password", "short", "10 to 200 characters"),
+            ("another password", "a third password", "It is changed"),
+        ]:
+            for field, text in zip(
+                page.locator(".password .field input").all(), (present, new, new), strict=True
+            ):
+                field.fill(text)
+            page.keyboard.press("Enter")
+            expect(page.locator("dialog.password")).to_contain_text(answer)
+        page.keyboard.press("Escape")
+        assert study.users.sign_in("Zoë", "a third password")
+        assert not study.users.signed_in(elsewhere)
         page.get_by_role("button", name="Sign out").click()
         expect(page).to_have_url(f"{url}sign-in")
     assert errors == []
     assert all(address.startswith(url) for address, _ in answers if address.startswith("http"))
-    assert {status for _, status in answers} <= {200, 303, 304, 401}
+    assert {status for _, status in answers} <= {200, 303, 304, 401, 422}
     assert any("/tiles/" in address for address, _ in answers)
 
 

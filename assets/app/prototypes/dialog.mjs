@@ -11,7 +11,7 @@ export function showDialog(kind, title, ...content) {
   );
   const dialog = h(`dialog.prototype-dialog.${kind}`, { ariaLabel: title }, heading, content);
   dialog.addEventListener("close", () => dialog.remove());
-  document.getElementById("page-prototypes").append(dialog);
+  document.body.append(dialog);
   dialog.showModal();
   return dialog;
 }
