@@ -12,6 +12,7 @@ from core.results.patients import held_out_scores, labels_for, patient_key, pool
 from core.study.people import Person, Role
 from core.study.reviews import Review, reviews_of
 from core.study.slides import Slide
+from core.study.stains import stain_in_name
 from core.study.study import Study
 from viewer.routes.blinding import blinded
 from viewer.routes.guarded import Guarded, person_of
@@ -23,6 +24,9 @@ def worklist(request: Request) -> Response:
     study, person = context_of(request).study, person_of(request)
     slides = study.slides.all()
     rows = [for_pages(slide) for slide in slides]
+    for row, slide in zip(rows, slides, strict=True):
+        if slide.image and slide.stain is None and (hinted := stain_in_name(slide.name)):
+            row["hinted_stain"] = hinted
     if "model" in request.query_params:
         for row, results in zip(
             rows, _results(study, person, model_of(request), slides), strict=True

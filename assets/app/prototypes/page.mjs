@@ -137,9 +137,11 @@ function headingParts() {
       button(label, () => afterSaving(open)),
       { disabled: !ready },
     );
+  const larger = button("Larger patches", () => (larger.ariaPressed = grid.classList.toggle("large")));
   return [
     h("h1", {}, counted(prototypes.length, "prototype")),
     h("span.quiet", {}, facts.filter(Boolean).join(" · ")),
+    Object.assign(larger, { ariaPressed: grid.classList.contains("large") }),
     action("Map of patches", showMap, patients),
     action("Export", exportDialog, view.found),
   ];

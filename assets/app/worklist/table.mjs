@@ -41,6 +41,13 @@ function state(slide) {
   return [h("span.quiet", {}, job && isOpen(job) && job.wanted ? "Waiting" : paused), " ", flag];
 }
 
+function stain(slide) {
+  const hinted = slide.hinted_stain;
+  if (!hinted) return stainOf(slide);
+  const title = `It is analysed as H&E, but its name suggests ${hinted}. Record its stain under Edit.`;
+  return h("span.doubt", { title }, `${hinted}?`);
+}
+
 function review({ verdict, verdicts = [] }) {
   const others =
     verdicts.length > 0 && h("div.quiet.small", { title: "Other reviewers" }, verdicts.join(", "));
@@ -49,7 +56,7 @@ function review({ verdict, verdicts = [] }) {
 
 function call(slide) {
   if (slide.hidden) return h("span.quiet", {}, "Hidden: read it first");
-  if (!slide.call || !study.model?.training) return null;
+  if (!study.model?.training) return null;
   const words = ({ positive, probability: value }) => {
     if (positive == null) return h("span.tag.warning", { title: "Unlike the training data" }, "No call");
     const [name, side] = classOf(study.model, positive);
@@ -57,7 +64,7 @@ function call(slide) {
   };
   const title = "This patient was trained on, so the held-out score is the fair one";
   return [
-    words(slide.call),
+    slide.call && words(slide.call),
     slide.patient_call && h("div.small", {}, h("span.quiet", {}, "Patient "), words(slide.patient_call)),
     slide.held_out && h("div.small", { title }, h("span.quiet", {}, "Held out "), words(slide.held_out)),
   ];
@@ -75,7 +82,7 @@ const COLUMNS = [
     cell: (slide) => slide.patient,
     when: () => study.slides.some((one) => one.patient),
   },
-  { title: "Stain", sort: "stain", cell: stainOf, when: pictured },
+  { title: "Stain", sort: "stain", cell: stain, when: pictured },
   {
     title: "µm/px",
     sort: "mpp",
@@ -96,7 +103,9 @@ function newRow(slide) {
     ? h("img", { src: thumbnailUrl(slide), alt: "", loading: "lazy" })
     : h("small.no-image", {}, "No image");
   const onclick = (event) => event.target.closest("a, button") || go(href);
-  const link = h("a", { href, title: slide.name }, picture, h("span", {}, slide.name));
+  // File names have no spaces to wrap at.
+  const words = slide.name.split(/(?<=[_.])/).map((word) => [word, h("wbr")]);
+  const link = h("a", { href, title: slide.name }, picture, h("span", {}, words));
   return h(
     "tr",
     { onclick },
