@@ -167,7 +167,7 @@ def _pictures(
 def _warped(
     study: Study, decoders: Decoders, he: Slide, section: Slide, size: tuple[int, int]
 ) -> bytes | None:
-    """The section in the frame of the other pictures, at half their size since it prints smaller."""
+    """The section in the other pictures' frame, at half their size since it prints smaller."""
     from core.ihc.warping import warped_picture
 
     bounds, (width, height) = he.info.bounds, (-(-side // 2) for side in size)

@@ -1,10 +1,16 @@
+import io
 import re
 
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
+from scipy.stats import spearmanr
 
+from core.demo.svs import write_svs
+from core.ihc.manual import align_by_points
+from core.results.maps import MapFiles
 from tests import planted
 from tests.browser.looking import on_stage, settle, stage_pixels
 from tests.cohorts import patients, write_cohort
@@ -13,7 +19,7 @@ from tests.serving import serving
 POSITIVE = "<b>Pos</b>"
 
 
-def test_from_a_label_table_to_a_heatmap(page, tmp_path, study, models, run):
+def test_from_a_label_table_to_a_heatmap(page, tmp_path, study, models, run, add):
     lines = ["Patient;Slide;Marker"]
     (tmp_path / "scans").mkdir()
     for number in range(15):
@@ -74,10 +80,39 @@ def test_from_a_label_table_to_a_heatmap(page, tmp_path, study, models, run):
 
         page.keyboard.press("a")
         took_part = "attention" in models.find("Marker").training["heads"]
-        expect(page.locator("#colour-bar")).to_contain_text("Where the head looked")
-        assert ("took no part" in page.locator("#colour-bar").inner_text()) != took_part
+        expect(page.locator("#colour-bar")).to_contain_text("Where the model looked")
+        assert ("no part in the call" in page.locator("#colour-bar").inner_text()) != took_part
         page.get_by_label("Threshold").fill("99")
         assert np.ptp(stage_pixels(page), axis=2).max() < 10
+
+        see_concordance(page, server, study, models.find("Marker"), add, tmp_path)
+
+
+def see_concordance(page, server, study, model, add, folder):
+    """The section is brown exactly where the H&E has the kind that marks the positives."""
+    kinds = planted.bands()
+    stained = np.array([(150, 160, 210), (150, 160, 210), (110, 70, 35), (243, 243, 243)], np.uint8)
+    write_svs(folder / "er.svs", stained[kinds].repeat(224, 0).repeat(224, 1), mpp=0.5)
+    he, section = add(planted.write_slide(folder / "he.svs", kinds)), add(folder / "er.svs")
+    study.slides.describe([he.id, section.id], patient="With IHC")
+    study.slides.describe([section.id], stain="ER")
+    align_by_points(study, he, section, np.tile([[0.0, 0], [2000, 0], [0, 1500]], 2))
+    page.goto(f"{server.url}/viewer?slide={he.id}")
+    page.locator("#sections").get_by_role("button", name="ER").click()
+    panel = page.locator("#concordance")
+    expect(panel).to_contain_text("54 of 54 patches are matched. Mean DAB-positive share: 33%")
+    arrays = MapFiles(study, model, he).read_finished().arrays
+    brown = planted.kind_at(kinds, arrays["xy"]) == 2
+    for measure in ("attention", "prediction"):
+        shown = panel.get_by_role("button", name=measure).locator(".rho").inner_text()
+        expected = spearmanr(arrays[measure], brown).statistic
+        assert float(shown.replace("−", "-")) == pytest.approx(expected, abs=0.1)
+    assert expected > 0.7
+    with page.context.expect_page() as opening:
+        page.get_by_role("link", name="Report", exact=True).click()
+    shot = opening.value.locator("#section-1 img").screenshot()
+    pixels = np.asarray(Image.open(io.BytesIO(shot)).convert("RGB").resize((110, 80)), int)
+    assert np.abs(pixels[40, [25, 85]] - stained[[0, 2]]).max() < 15
 
 
 def test_a_slide_with_features_only_is_scored_and_says_why_it_has_no_map(

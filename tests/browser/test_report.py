@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -58,6 +60,16 @@ def test_the_report_opens_and_the_view_is_saved_as_it_is_seen(
         assert name.endswith(" view.png")
         assert np.abs(picture[: len(screen)] - stage_pixels(page)).max() <= 3
         assert not any(holds(picture[len(screen) :], colour) for colour in legend_colours(page))
+
+        for key in ("q", " ", "ArrowLeft", "ArrowUp", " "):
+            page.keyboard.press(key)
+        expect(page.locator("#tools")).to_contain_text("Saved")
+        settle(page)
+        # An arrow moves by 15% of the view's height: 108 screen pixels, or 180 µm.
+        expect(page.locator(".annotation")).to_contain_text(re.compile("18[01] µm × 18[01] µm"))
+        corner = np.s_[len(screen) // 2 - 1, screen.shape[1] // 2 - 1]
+        assert stage_pixels(page)[corner].min() == 255, "A handle is white"
+        assert saved_picture(page)[1][corner].min() < 200
 
         requests = []
         page.context.on("console", lambda m: m.type == "error" and page.errors.append(m.text))

@@ -25,7 +25,10 @@ STILL = f"""const pane = {PANE};
 
 def middle_of(page, selector):
     shot = page.locator(selector).screenshot(style=".floating, .cross { visibility: hidden }")
-    grey = cv2.imdecode(np.frombuffer(shot, np.uint8), cv2.IMREAD_GRAYSCALE)
+    return middle(cv2.imdecode(np.frombuffer(shot, np.uint8), cv2.IMREAD_GRAYSCALE))
+
+
+def middle(grey):
     return cv2.GaussianBlur(
         cv2.getRectSubPix(grey, (300, 300), (grey.shape[1] / 2, grey.shape[0] / 2)), (0, 0), 3
     )
@@ -87,6 +90,18 @@ def test_a_mirrored_section_is_paired_aligned_and_stays_linked(page, tmp_path, s
             30,
         )
         check()
+
+        with page.expect_download() as saving:
+            page.get_by_role("button", name="Save PNG").click()
+        saved = cv2.imread(saving.value.path(), cv2.IMREAD_GRAYSCALE)
+        pane = page.locator(".pane-stage").first.bounding_box()
+        right = saved[: round(pane["height"]), -round(pane["width"]) :]
+        assert likeness(middle(right), middle_of(page, ".pane-stage >> nth=0")) > 0.99
+        page.keyboard.press("w")
+        assert page.locator(".pane-stage").first.bounding_box()["width"] > 680
+        page.get_by_role("button", name="Wide").click()
+        check()
+        settle(page)
 
         alone = middle_of(page, "#stage")
         page.get_by_role("button", name="Blend").click()

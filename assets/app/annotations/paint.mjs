@@ -115,11 +115,12 @@ function handle(context, view, { at, moves }) {
   });
 }
 
+const meet = (a, b) => a.left <= b.right && a.right >= b.left && a.top <= b.bottom && a.bottom >= b.top;
+
 export function paintAnnotations(context, stage) {
   const [view, seen, { sketch }] = [stage.view(), stage.visibleBox(), drawing];
-  const inSight = ({ left, top, right, bottom }) =>
-    left <= seen.right && right >= seen.left && top <= seen.bottom && bottom >= seen.top;
-  const settled = visibleItems().filter(({ id, geometry }) => id !== sketch?.id && inSight(boxOf(geometry)));
+  const inSight = ({ geometry }) => meet(boxOf(geometry), seen);
+  const settled = visibleItems().filter((item) => item.id !== sketch?.id && inSight(item));
   const items = sketch ? [...settled, sketch] : settled;
   const active = (item) => item === sketch || item.id === drawing.selected;
   hatching.setTransform(new DOMMatrix().rotate(45 - view.degrees).scale(1 / view.scale));
@@ -139,9 +140,15 @@ export function paintAnnotations(context, stage) {
   });
   const labelled = new Set([...(large.length <= MAX_LABELS ? large : []), ...items.filter(active)]);
   for (const item of labelled) label(context, view, item);
-  if (sketch) return;
+}
+
+/** Apart from the annotations, since nothing can be dragged on an IHC pane or in a saved picture. */
+export function paintHandles(context, stage) {
+  const [view, seen] = [stage.view(), stage.visibleBox()];
+  if (drawing.tool) handle(context, view, { at: [view.x, view.y], moves: true });
+  if (drawing.sketch) return;
   for (const one of shownHandles(stage)) {
     const [x, y] = one.at;
-    if (inSight({ left: x, top: y, right: x, bottom: y })) handle(context, view, one);
+    if (meet({ left: x, top: y, right: x, bottom: y }, seen)) handle(context, view, one);
   }
 }

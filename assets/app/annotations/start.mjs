@@ -7,10 +7,10 @@ import { onScene, scene } from "../viewer/scene.mjs";
 import { card, drawCard } from "./card.mjs";
 import { drawExchange, exchange } from "./exchange.mjs";
 import { drawList, list, toggleHidden } from "./list.mjs";
-import { paintAnnotations } from "./paint.mjs";
+import { paintAnnotations, paintHandles } from "./paint.mjs";
 import { bringBack, discard, drawing, failures, onDrawing, openSlide } from "./store.mjs";
 import { remove, saveState, selected, sync, update } from "./store.mjs";
-import { chooseTool, dropCorner, finish, startTools, toggleTool, TOOLS } from "./tools.mjs";
+import { chooseTool, dropCorner, finish, placeCorner, startTools, toggleTool, TOOLS } from "./tools.mjs";
 
 const [buttons, state] = [h("span"), h("span.small", { role: "status" })];
 const [bar, hint, trouble] = [h("div.tool-bar", {}, buttons, state), h("div"), h("div", { role: "alert" })];
@@ -40,6 +40,7 @@ function actionOf({ key, ctrlKey, metaKey }, stage) {
     return drawing.sketch ? () => dropCorner(stage) : undo;
   if (key === "Escape" && (drawing.tool || drawing.sketch)) return () => chooseTool(null);
   if (key === "Escape" && selected()) return () => update({ selected: null });
+  if (key === " " && drawing.tool) return () => placeCorner(stage);
   if (!drawing.tool || !drawing.sketch) return null;
   return { Enter: () => finish(stage), Backspace: () => dropCorner(stage) }[key];
 }
@@ -65,7 +66,7 @@ function drawTools(stage) {
   redraw(state, saveState(), saveState);
   const undoing = undoable.length > 0 && !drawing.selected;
   redraw(hint, [tool, undoing], () => {
-    if (tool) return h("p.small.quiet", {}, `${TOOLS[tool].hint} Esc cancels.`);
+    if (tool) return h("p.small.quiet", {}, `${TOOLS[tool].hint} Space marks the middle. Esc cancels.`);
     return undoing && h("p.small.quiet", {}, "Deleted. ", button("Undo", undo, "link"));
   });
   const failed = failures();
@@ -78,7 +79,7 @@ function drawTools(stage) {
 export function startAnnotations(stage) {
   fill(byId("tools"), bar, hint, trouble, card);
   fill(byId("annotations"), list, exchange);
-  stage.painters.push(paintAnnotations);
+  stage.painters.push(paintAnnotations, paintHandles);
   startTools(stage);
 
   const draw = () => {

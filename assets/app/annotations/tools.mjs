@@ -1,4 +1,4 @@
-// Drawing and reshaping with the pointer.
+// Drawing and reshaping with the pointer, and drawing with keys.
 
 import { canEdit } from "../study.mjs";
 import { handlesOf } from "./handles.mjs";
@@ -52,6 +52,14 @@ export function finish(stage) {
   chooseTool(null);
   // A bow-tie's two halves can cancel in this sum, so the server judges polygons.
   if (kind === "polygon" || sizeOf(geometry) >= 0.5) create(kind, geometry);
+}
+
+/** At the middle of the view, which the arrow keys move. */
+export function placeCorner(stage) {
+  const { x, y } = stage.view(false);
+  corners.push([x, y]);
+  if (drawing.tool !== "polygon" && corners.length === 2) finish(stage);
+  else sketch(stage, corners);
 }
 
 export function dropCorner(stage) {
@@ -120,6 +128,11 @@ export function startTools(stage) {
     };
     host.addEventListener(type, listener, { capture: true });
   }
+  addEventListener("keyup", ({ key }) => {
+    if (!(key.startsWith("Arrow") && drawing.tool && drawing.sketch && stage.slide)) return;
+    const { x, y } = stage.view(false);
+    sketch(stage, [...corners, [x, y]]);
+  });
   host.addEventListener("pointercancel", () => pressed && chooseTool(drawing.tool));
   stage.addEventListener("pick", ({ detail: { x, y } }) => {
     update({ selected: itemAt(visibleItems(), [x, y], REACH_PX / stage.view().scale)?.id ?? null });

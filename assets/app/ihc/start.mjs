@@ -19,8 +19,6 @@ import {
 import { paintTransferred, Pane, PLACE_NOTES } from "./pane.mjs";
 import { drawPanel } from "./panel.mjs";
 
-const REFIT_MS = 80;
-
 export const panes = [];
 
 export const sectionKeys = () => [
@@ -172,12 +170,8 @@ export function startSections(main) {
     const { shown, mode } = comparison;
     const over = mode !== "side" && main.slide && shown[0]?.transform && isUsable(shown[0].verdict);
     const beside = shown.slice(over ? 1 : 0);
-    if (byId("panes").hidden === Boolean(beside.length)) {
-      const whole = main.slide && main.showsAll();
-      byId("panes").hidden = !beside.length;
-      // OpenSeadragon learns of its new size a frame later.
-      if (whole) setTimeout(() => main.slide && main.fit(), REFIT_MS);
-    }
+    if (byId("panes").hidden === Boolean(beside.length))
+      main.keepingWhole(() => (byId("panes").hidden = !beside.length));
     byId("page-viewer").classList.toggle("comparing", beside.length > 0);
     panes.forEach((pane, place) => pane.show(beside[place] ?? null));
     showBlend(over ? shown[0] : null);

@@ -57,7 +57,8 @@ function layerList() {
     offered.map((name) => {
       const { title, key } = LAYERS[name];
       const ariaPressed = name === activeName();
-      const label = ariaPressed && scene.hidden ? `${title} (hidden: C)` : title;
+      const off = ariaPressed && scene.hidden;
+      const label = off ? h("span.hidden-layer", { title: "Hidden. C shows it again" }, title) : title;
       const onclick = () => chooseLayer(name);
       return h("button.row-button", { ariaPressed, onclick }, label, h("kbd", {}, key));
     }),
@@ -76,7 +77,7 @@ export function startControls(showKeys) {
   const icc = toggle("icc", "Scanner's colour profile", "For display only; results do not change");
   fill(
     byId("opacity"),
-    h("label.slider", {}, h("span.spread", {}, "Opacity", reading), slider),
+    h("label.slider", {}, "Opacity", slider, reading),
     toggle("fade", "Fade when zoomed in", "From 5× to 10×, outlines take over so that cells show"),
   );
   const keys = h("button.row-button.quiet", { onclick: showKeys }, "Keys", h("kbd", {}, "?"));

@@ -24,8 +24,6 @@ function ramp(...stops) {
 
 const training = () => scene.model.training;
 export const times = (value) => `${+value.toPrecision(2)}×`;
-const madeBy = () =>
-  `From the ${training().heads.join(" + ")} head${training().heads.length > 1 ? "s, which make" : ", which makes"} the call.`;
 
 /** Where a value stands among the training cohort's patches, from 0 to 100. */
 export const percentile = (name, value) =>
@@ -54,7 +52,8 @@ export const HEAT = {
     },
     heading: () => "Attention: weight against an even share",
     note: () =>
-      `Where the head looked, not which class it saw. Scaled by the training cohort.${training().heads.includes("attention") ? "" : " This head took no part in the call."}`,
+      "Where the model looked, not which class it saw." +
+      (training().heads.includes("attention") ? "" : " This map has no part in the call."),
   },
   prediction: {
     title: "Prediction",
@@ -71,7 +70,7 @@ export const HEAT = {
       };
     },
     heading: () => `Probability of ${training().positive}, from each patch alone`,
-    note: () => `A fixed scale. ${madeBy()}`,
+    note: () => "The score if every patch were like this one.",
   },
   evidence: {
     title: "Evidence",
@@ -91,7 +90,7 @@ export const HEAT = {
       };
     },
     heading: () => `Evidence: ${training().negative} ‹ › ${training().positive}`,
-    note: () => `In log-odds, scaled by the training cohort. ${madeBy()}`,
+    note: () => "What each patch adds to the call, in log-odds.",
   },
   similarity: {
     title: "Similar to a patch",

@@ -11,10 +11,14 @@ import { LAYERS } from "./layers.mjs";
 import { reviewKeys } from "./review.mjs";
 import { change, scene } from "./scene.mjs";
 import { viewKeys } from "./views.mjs";
+import { setWide, wideKeys } from "./wide.mjs";
 
 const ARROWS = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrowdown: [0, 1] };
 
 const WITHOUT_IMAGE = [..."yxu789mnbv?", "pagedown", "pageup"];
+
+/** Nobody should give a verdict that they cannot see. */
+const withPanels = ([label, text, keys, act]) => [label, text, keys, (key) => (setWide(false), act(key))];
 
 function bindings(stage, showKeys) {
   const pan = (key, { shiftKey }) => stage.nudge(...ARROWS[key].map((d) => d * (shiftKey ? 0.8 : 0.15)));
@@ -31,9 +35,10 @@ function bindings(stage, showKeys) {
     }),
     ...fineKeys(),
     ...annotationKeys(stage),
-    ...reviewKeys(),
+    ...reviewKeys().map(withPanels),
     ...viewKeys(),
     ...sectionKeys(),
+    ...wideKeys(),
     ["Esc", "Show all prototypes", ["escape"], () => change({ isolated: null, marked: null })],
     ["N", "Next slide", ["n", "pagedown"], () => stepSlide(1)],
     ["B", "Previous slide", ["b", "pageup"], () => stepSlide(-1)],

@@ -14,6 +14,8 @@ const FADE_PX = [58, 110];
 const FADED = 0.2;
 // Finer cells are read at 10× and 20×, so they fade this many times later.
 const FINE_FADE_LATER = 3;
+// They have no outlines to take over, so they never fade further than this.
+const FINE_MOST_FADED = 0.5;
 
 let cached = [];
 
@@ -102,7 +104,7 @@ export function paintLayer(context, stage) {
   const shrink = Math.min(1, FADE_PX[0] / ((patchPx / stage.view().scale) * wholeScale));
   const sizePx = (shrink * patchPx) / (layer.finer && scene.fine ? FINE_FADE_LATER : 1);
   const zoomed = Math.min(1, Math.max(0, (sizePx - FADE_PX[0]) / (FADE_PX[1] - FADE_PX[0])));
-  const faded = scene.fade ? zoomed : 0;
+  const faded = scene.fade ? Math.min(zoomed, fineShown(layer) ? FINE_MOST_FADED : 1) : 0;
   stage.setGrey(Math.min(1, 2 * scene.opacity) * (1 - faded));
   context.save();
   context.globalAlpha = scene.opacity * (1 - faded * (1 - FADED));

@@ -26,6 +26,7 @@ import { startSimilar } from "./similar.mjs";
 import { Stage } from "./stage.mjs";
 import { startStatePanel } from "./state-panel.mjs";
 import { startViews } from "./views.mjs";
+import { startWide } from "./wide.mjs";
 
 const LINK_AFTER_MS = 150;
 const TISSUE_AFTER_MS = 1200;
@@ -107,6 +108,7 @@ export function start() {
   stage = new Stage(byId("stage"));
   stage.painters.push(paintLayer, paintMark);
   startInstruments(stage);
+  startWide(stage);
   startControls(startKeys(stage));
   startStatePanel();
   startCall();

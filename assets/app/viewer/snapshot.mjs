@@ -1,7 +1,10 @@
-// The view as a PNG, with its scale bar and legend in a margin below it.
+// The view and its IHC as a PNG, with its scale bar and legend in a margin below it.
 
+import { paintHandles } from "../annotations/paint.mjs";
 import { byId, h } from "../dom.mjs";
 import { percent } from "../format.mjs";
+import { comparison } from "../ihc/comparison.mjs";
+import { panes } from "../ihc/start.mjs";
 import { fineNote, fineShown } from "./fine-cells.mjs";
 import { activeLayer, activeName } from "./layers.mjs";
 import { scene } from "./scene.mjs";
@@ -18,6 +21,7 @@ const blank = (width, height) => h("canvas", { width, height }).getContext("2d")
 /** The tissue as its CSS filter shows it. By hand, since Safari's canvas has no filters. */
 function greyed(canvas) {
   const amount = Number(/grayscale\((.+)\)/.exec(canvas.style.filter)?.[1] ?? 0);
+  if (!amount) return canvas;
   const context = blank(canvas.width, canvas.height);
   context.drawImage(canvas, 0, 0);
   const image = context.getImageData(0, 0, canvas.width, canvas.height);
@@ -92,6 +96,8 @@ function prototypeKeys() {
 /** The name of the layer that is being drawn, or null. */
 export const shownLayer = () => (!scene.hidden && activeLayer().ready() ? activeName() : null);
 
+const shownPanes = () => panes.filter(({ section }) => section);
+
 function paragraphs(context) {
   const [shown, { slide, model, map }] = [shownLayer(), scene];
   const keys = shown === "tissue" ? TISSUE_KEYS : shown === "prototypes" ? prototypeKeys() : [];
@@ -99,6 +105,8 @@ function paragraphs(context) {
   const fromModel = shown && shown !== "tissue";
   const facts = [
     slide.name,
+    !byId("blend").hidden && `With ${comparison.shown[0].stain}, aligned to it`,
+    ...shownPanes().flatMap(({ caption, note }) => [`Right: ${caption.textContent}`, note.textContent]),
     fromModel && `${model.name}, revision ${model.revision}${model.synthetic ? " (synthetic)" : ""}`,
     fromModel && !map.summary.complete && "Analysis unfinished",
     "For research use, not diagnosis",
@@ -126,19 +134,36 @@ function flow(paragraphs, width) {
   return { placed, height: top + PAD / 2 };
 }
 
+/** One stage's tissue and overlay, in its place on the screen. */
+function copy(context, host, origin) {
+  const place = host.getBoundingClientRect();
+  const [left, top, width, height] = [place.x - origin.x, place.y - origin.y, place.width, place.height].map(
+    (length) => Math.round(length * devicePixelRatio),
+  );
+  const whole = blank(width, height);
+  whole.fillStyle = getComputedStyle(host).backgroundColor;
+  whole.fillRect(0, 0, width, height);
+  for (const canvas of host.querySelectorAll("canvas")) whole.drawImage(greyed(canvas), 0, 0, width, height);
+  if (host.style.clipPath) whole.clearRect(0, 0, width * comparison.amount, height);
+  context.globalAlpha = host.style.opacity || 1;
+  context.drawImage(whole.canvas, left, top);
+  context.globalAlpha = 1;
+}
+
 export function snapshot(stage) {
-  const overlay = stage.host.querySelector("canvas.overlay");
-  const { width, height } = overlay;
+  const others = [byId("blend"), ...shownPanes().map((pane) => pane.stage.host)].filter((one) => !one.hidden);
+  const origin = stage.host.getBoundingClientRect();
+  const across = (others.at(-1) ?? stage.host).getBoundingClientRect().right - origin.left;
+  const [width, height] = [across, origin.height].map((length) => Math.round(length * devicePixelRatio));
   const context = blank(width, height);
   const type = { font: "13px Inter, system-ui, sans-serif", textBaseline: "middle" };
-  const margin = flow(paragraphs(Object.assign(context, type)), stage.size[0]);
+  const margin = flow(paragraphs(Object.assign(context, type)), across);
   // Resizing a canvas resets its font.
   context.canvas.height += Math.ceil(margin.height * devicePixelRatio);
   Object.assign(context, type, { fillStyle: "#fff" }).fillRect(0, 0, width, context.canvas.height);
-  context.fillStyle = getComputedStyle(stage.host).backgroundColor;
-  context.fillRect(0, 0, width, height);
-  for (const layer of [greyed(stage.osd.drawer.canvas), overlay])
-    context.drawImage(layer, 0, 0, width, height);
+  stage.repaint(stage.painters.filter((painter) => painter !== paintHandles));
+  for (const host of [stage.host, ...others]) copy(context, host, origin);
+  stage.repaint();
   context.translate(0, height);
   context.scale(devicePixelRatio, devicePixelRatio);
   for (const [part, x, y] of margin.placed) {

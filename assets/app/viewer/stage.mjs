@@ -4,6 +4,7 @@ import { h } from "../dom.mjs";
 import { tileSource } from "./tiles.mjs";
 
 const FIT_MARGIN = 0.92;
+const REFIT_MS = 80;
 
 /** Emits "move" on every frame, "rest" once still, "pick" on a click and "unreadable". */
 export class Stage extends EventTarget {
@@ -153,12 +154,20 @@ export class Stage extends EventTarget {
     return seen.left <= left && seen.top <= top && seen.right >= right && seen.bottom >= bottom;
   }
 
+  /** A slide that was wholly in sight before `resize` is fitted to its new room. */
+  keepingWhole(resize) {
+    const whole = this.slide && this.showsAll();
+    resize();
+    // OpenSeadragon learns of its new size a frame later.
+    if (whole) setTimeout(() => this.slide && this.fit(), REFIT_MS);
+  }
+
   /** 0 is the stain's own colour, 1 is grey: colours drawn over grey keep their hue. */
   setGrey(amount) {
     this.osd.drawer.canvas.style.filter = amount > 0.005 ? `grayscale(${amount.toFixed(2)})` : "";
   }
 
-  repaint() {
+  repaint(painters = this.painters) {
     const canvas = this.#canvas;
     const [width, height] = this.size.map((side) => Math.round(side * devicePixelRatio));
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
@@ -166,7 +175,7 @@ export class Stage extends EventTarget {
     context.reset();
     if (!this.slide) return;
     context.setTransform(new DOMMatrix().scale(devicePixelRatio).multiply(this.screenFromSlide()));
-    for (const painter of this.painters) {
+    for (const painter of painters) {
       context.save();
       painter(context, this);
       context.restore();
