@@ -54,6 +54,7 @@ def test_a_mirrored_section_is_paired_aligned_and_stays_linked(page, tmp_path, s
         page.goto(server.link.replace("/?", f"/viewer?slide={he.id}&"))
         page.get_by_role("button", name="Pair them").click()
         expect(page.locator("#sections").get_by_role("button", name="Blend")).to_be_visible()
+        expect(page.get_by_role("button", name="Next")).to_be_disabled()
         registration, random = read_registration(study, he, ihc), np.random.default_rng(0)
         centre = {"x": he.info.width / 2, "y": he.info.height / 2, "scale": 0.5}
 

@@ -11,8 +11,17 @@ import { change, onScene, scene } from "./scene.mjs";
 
 const placeInList = () => orderedSlides().findIndex((slide) => slide.id === query().slide);
 
+/** Passes over an IHC whose patient has an H&E in the list: it has no call, and opens beside that. */
+function neighbour(by) {
+  const slides = orderedSlides();
+  const covered = ({ patient }) => patient && slides.some((one) => one.is_he && one.patient === patient);
+  let place = placeInList() + by;
+  while (slides[place] && !slides[place].is_he && covered(slides[place])) place += by;
+  return slides[place];
+}
+
 export function stepSlide(by) {
-  const slide = orderedSlides()[placeInList() + by];
+  const slide = neighbour(by);
   if (slide) go(address("viewer", { slide: slide.id }));
 }
 
@@ -27,12 +36,13 @@ function slideCard() {
     slide.mpp ? `${slide.mpp.toFixed(2)} µm/px` : slide.version && "pixel size unknown",
     tissue && `${+tissue.area_mm2.toPrecision(tissue.area_mm2 < 100 ? 2 : 3)} mm²`,
   ];
-  const step = (label, by, disabled) =>
+  const step = (label, by) =>
     Object.assign(
       button(label, () => stepSlide(by)),
-      { disabled },
+      { disabled: !neighbour(by) },
     );
-  redraw(byId("slide-card"), [slide.id, slide.name, slide.patient, facts, place, total], () => [
+  const ends = [-1, 1].map((by) => !neighbour(by));
+  redraw(byId("slide-card"), [slide.id, slide.name, slide.patient, facts, place, total, ends], () => [
     h(
       "div.spread",
       {},
@@ -47,7 +57,7 @@ function slideCard() {
       {},
       facts.filter(Boolean).map((fact, place) => [place > 0 && " · ", h("span", {}, fact)]),
     ),
-    h("div.actions", {}, step("‹ Previous", -1, place <= 0), step("Next ›", 1, place >= total - 1)),
+    h("div.actions", {}, step("‹ Previous", -1), step("Next ›", 1)),
   ]);
 }
 
