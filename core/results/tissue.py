@@ -1,6 +1,7 @@
 """A slide's tissue mask, made once and kept as a palette PNG that the browser draws as it is."""
 
 import json
+import threading
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -23,6 +24,8 @@ from core.study.study import Study
 
 FORMAT = 1
 _COLOURS = {GLASS: (0, 0, 0), TISSUE: (0, 158, 115), PEN: (213, 94, 0)}
+# One at a time, or many slides opened at once would leave no decoder free for tiles.
+_detecting = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +53,8 @@ def tissue_mask(
     except (OSError, SyntaxError):  # It is missing or damaged.
         info, mpp = slide.info, slide.require_mpp()
         banded = banded_overview(decoders, info, overview_downsample(info.bounds, mpp), progress)
-        decoders.call(_detect, info, mpp, settings, path, banded)
+        with _detecting:
+            decoders.call(_detect, info, mpp, settings, path, banded)
         facts = _facts(path)
     return TissueMask(path, Raster(**facts["raster"]), facts["area_mm2"], tuple(facts["warnings"]))
 
