@@ -7,6 +7,7 @@ import numpy as np
 
 from core.errors import MorphoscopeError, NoTissue
 from core.features.bags import Bag
+from core.features.store import find_features
 from core.pipeline.engine import Engine
 from core.pipeline.loading import load
 from core.pipeline.regions import patches_in_use
@@ -22,7 +23,7 @@ def analyse(engine: Engine, slide: Slide, model: Model, *, progress: Progress = 
     slide.require_he()
     files = MapFiles(engine.study, model, slide)
     finished = files.read_finished()
-    if finished and (not finished.summary["side_px"] or is_indexed(engine.study, model, slide)):
+    if finished and not (finished.summary["side_px"] and _can_mend_index(engine, slide, model)):
         return finished
     from core.pipeline.indexing import Indexer
     from core.pipeline.painter import Painter
@@ -44,6 +45,11 @@ def analyse(engine: Engine, slide: Slide, model: Model, *, progress: Progress = 
     if indexer.wanted:
         indexer.write()
     return painter.write(layout, whole=used.bag)
+
+
+def _can_mend_index(engine: Engine, slide: Slide, model: Model) -> bool:
+    lost = not is_indexed(engine.study, model, slide)
+    return lost and find_features(engine.study, slide, model.recipe) is not None
 
 
 def analyse_patient(

@@ -91,7 +91,8 @@ def test_overlay_controls_ask_nothing_of_the_server(page, view, banded_slide):
     assert painted() == [True, True, True]
     page.keyboard.press("c")
     assert painted() == [False, False, False]
-    assert not [url for url in asked if not re.search("/status|/worklist|/patches/", url)]
+    polls = r"/status|/worklist|/annotations\?after="
+    assert not [url for url in asked if not re.search(f"{polls}|/patches/", url)]
 
 
 def test_an_example_flies_to_its_place_and_a_link_brings_it_back(
