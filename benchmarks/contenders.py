@@ -139,16 +139,19 @@ def morphoscope(job):
     from core.study.study import Study
 
     class Stopwatch(Progress):
-        ready = 0.0
+        """The first batch belongs to the start: a slide waits for it once, not at every count."""
+
+        ready, first = 0.0, 0
 
         def update(self, stage, done=0, total=0):
-            self.ready = self.ready or (time.perf_counter() if stage == ENCODING else 0.0)
+            if stage == ENCODING and done and not self.first:
+                self.ready, self.first = time.perf_counter(), done
 
     study, watch = Study(Path(job["study"])), Stopwatch()
     with Engine(study, download=False, runtimes=Path(job["models"])) as engine:
         recipe = engine.recipe(job["encoder"])
         rows, _ = sample(engine, study.slides.all()[0], recipe, job["count"], progress=watch)
-        rate = len(rows) / (time.perf_counter() - watch.ready)
+        rate = (len(rows) - watch.first) / (time.perf_counter() - watch.ready)
         precision = engine.encoder(recipe).precision
     return {"ready_s": watch.ready - STARTED, "per_s": rate, "settings": precision}
 

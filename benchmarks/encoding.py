@@ -57,7 +57,7 @@ def measure(bench: Bench) -> Iterator[Row]:
             "layout": "channels_last" if name == "resnet50" else "contiguous_format",
             "compile": bool(shutil.which("c++")),
         }
-        first = _run(bench, sys.executable, "morphoscope", job | {"count": 8})
+        first = _run(bench, sys.executable, "morphoscope", job | {"count": 16})
         results = {"Plain loop": _run(bench, sys.executable, "plain", job)}
         ours = _run(bench, sys.executable, "morphoscope", job | {"count": 2 * job["count"]})
         if lazyslide:
