@@ -94,7 +94,7 @@ def compiled_from(made, folder):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: vit(init_values=0.5, qkv_bias=False),
+        lambda: vit(init_values=0.5, qkv_bias=False, depth=7),
         with_mean,
         dinov2,
         lambda: dinov2(use_swiglu_ffn=True),

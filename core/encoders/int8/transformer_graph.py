@@ -23,8 +23,8 @@ from core.encoders.int8.transformer import Affine, Block, Transformer
 GELU_REACH = 3.8
 NORMED_DEVIATIONS = 4.2
 HIDDEN_ROOM = 1.5
-EXACT_SHARE = 0.4
-"""In this last part of the blocks, an unrounded class token runs beside the rounded tokens."""
+EXACT_BLOCKS = 5
+"""In these last blocks, an unrounded class token runs beside the rounded tokens."""
 
 
 def transformer_graph(
@@ -33,7 +33,7 @@ def transformer_graph(
     """Normalised (n, 3, 224, 224) -> (n, dim). Tokens are (n, tokens, width) throughout."""
     tokens, last = _embed(transformer, pixels), len(transformer) - 1
     with_mean = transformer.dimensions == 2 * len(transformer.rotation)
-    exact_from = last - int(EXACT_SHARE * last)
+    exact_from = max(0, len(transformer) - EXACT_BLOCKS)
     for index in range(last + 1):
         report(index, last + 1)
         block = transformer.block(index)
