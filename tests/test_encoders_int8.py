@@ -218,6 +218,13 @@ def test_an_unfaithful_encoder_stays_in_float32(place, monkeypatch):
     assert np.array_equal(features, extracted(place, "exact", exact=True)[0])
 
 
+def test_a_graph_that_will_not_load_leaves_float32(place, monkeypatch):
+    monkeypatch.setattr(compiler.ov, "serialize", lambda _, *files: [f.touch() for f in files])
+    features, compiled = extracted(place, "one")
+    assert compiled.verdict()["faithful"] is False
+    assert np.array_equal(features, extracted(place, "exact", exact=True)[0])
+
+
 def test_the_runtime_reports_nothing(tmp_path):
     """Its telemetry is quiet wherever CI is set, so a stand-in for that package is listening."""
     compiled_from(vit(), tmp_path / "compiled")

@@ -10,7 +10,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from core.encoders.int8.compiled import Compiled
-from core.errors import MorphoscopeError
+from core.errors import EncoderError, MorphoscopeError
 from core.features.store import Layout
 from core.patches.prepare import prepare_patches
 from core.pipeline.engine import Engine
@@ -97,12 +97,13 @@ def _compile(
 
     try:
         compile_network(encoder.network, compiled, report)
+        found = error(ByteEncoder(compiled).encode(patches), exact)
     except _Overtaken:
         return
-    except Unsupported:
+    except (Unsupported, EncoderError):
+        # The second is a graph that OpenVINO will not load on this CPU.
         compiled.record(recipe.title, faithful=False, error=None)
         return
-    found = error(ByteEncoder(compiled).encode(patches), exact)
     compiled.record(recipe.title, faithful=found <= MAX_ERROR, error=found)
     logging.getLogger(__name__).warning(
         "In 8 bits, features move by %.1f%% of their spread; up to %.1f%% is allowed. %s",

@@ -13,12 +13,23 @@ from core.encoders.int8.samples import sample_patches
 from core.encoders.int8.transformer import Transformer
 from core.encoders.int8.transformer_graph import transformer_graph
 from core.encoders.networks import Network
-from core.errors import EncoderError
+from core.errors import StorageError
 from core.recipe import PATCH_PX
 
 DIRECTIONS = 6
 MAX_ERROR = 0.045
 """Of `error`. At about this, 2% of patches change their prototype."""
+_MISMATCHES = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    RuntimeError,
+    StopIteration,
+    TypeError,
+    ValueError,
+)
+"""How reading a network of another shape can fail."""
 
 
 @torch.inference_mode()
@@ -42,13 +53,13 @@ def compile_network(network: Network, into: Compiled, report: Callable[[int, int
         torch.testing.assert_close(
             features.samples[:2], wanted, rtol=0, atol=1e-3 * float(wanted.abs().max())
         )
-    except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as mismatch:
+    except _MISMATCHES as mismatch:
         raise Unsupported from mismatch
     into.clear()
     try:
         ov.serialize(ov.Model([features.node], [patch]), into.graph, into.weights)
     except RuntimeError as failure:
-        raise EncoderError(
+        raise StorageError(
             f"The compiled encoder cannot be saved in {into.folder}. Free some disk space."
         ) from failure
 
