@@ -52,16 +52,17 @@ def _probabilities(bench: Bench, encoder: str) -> Iterator[Row]:
     for study in (exact, fast):
         bench.command(study, "add", str(folder / "images"), "--mpp", "0.5")
     bench.command(exact, "extract", "--encoder", encoder, "--exact")
+    [first, *_] = json.loads(bench.command(fast, "extract", "--encoder", encoder, "--json"))
     bench.command(exact, "labels", str(folder / "labels.csv"))
     question = "--target", "diagnosis", "--positive", "malignant", "--where", f"tma!={HELD_OUT}"
-    bench.command(exact, "train", "breast", *question)
+    bench.command(exact, "train", encoder, *question)
     before, after = (
         np.array([one["probability"] for one in json.loads(output)])
         for output in (
-            bench.command(study, "predict", "breast", "--json") for study in (exact, fast)
+            bench.command(study, "predict", encoder, "--json") for study in (exact, fast)
         )
     )
     shifts = np.abs(after - before)
-    what = f"{encoder}, {len(shifts)} breast fields: largest move of a probability"
+    what = f"{encoder} ({first['precision']}), {len(shifts)} fields: largest move of a probability"
     yield Row(what, f"{shifts.max():.4f}", f"{MAX_SHIFT} at most", bool(shifts.max() <= MAX_SHIFT))
     yield noted("Mean move", shifts.mean(), "")
