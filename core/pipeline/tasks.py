@@ -19,6 +19,19 @@ from core.recipe import Recipe
 from core.results.maps import prepare_worklist
 from core.results.models import Models, open_model
 from core.study.jobs import Request
+from core.study.slides import Slide
+
+
+def _pair(engine: Engine, request: Request) -> tuple[Slide, Slide]:
+    """The H&E, and its section."""
+    find = engine.study.slides.find
+    return find(request.slide_id or ""), find(request.arguments["section"])
+
+
+def _report_left_out(done: str, what: str, failures: list[str]) -> None:
+    if failures:
+        reasons = " ".join(failures[:3])
+        raise MorphoscopeError(f"{done} {what} left out: {len(failures):,}. {reasons}")
 
 
 def _analyse(engine: Engine, request: Request, progress: Progress) -> None:
@@ -35,15 +48,14 @@ def _pool(engine: Engine, request: Request, progress: Progress) -> None:
 def _register(engine: Engine, request: Request, progress: Progress) -> None:
     from core.pipeline.register import register
 
-    he, ihc = map(engine.study.slides.find, (request.slide_id or "", request.arguments["section"]))
-    register(engine, he, ihc, progress=progress)
+    register(engine, *_pair(engine, request), progress=progress)
 
 
 def _concordance(engine: Engine, request: Request, progress: Progress) -> None:
     from core.pipeline.concordance import measure
 
-    he, ihc = map(engine.study.slides.find, (request.slide_id or "", request.arguments["section"]))
-    measure(engine, open_model(Path(request.arguments["model"])), he, ihc, progress=progress)
+    model = open_model(Path(request.arguments["model"]))
+    measure(engine, model, *_pair(engine, request), progress=progress)
 
 
 def _fine(engine: Engine, request: Request, progress: Progress) -> None:
@@ -63,11 +75,8 @@ def _import(engine: Engine, request: Request, progress: Progress) -> None:
         patch_um=given["patch_um"],
         progress=progress,
     )
-    if done.failures:
-        raise MorphoscopeError(
-            f"Features of {len(done.patches):,} slides were imported, and {len(done.failures):,} "
-            f"files were not. {' '.join(done.failures[:3])}"
-        )
+    imported = f"Features of {len(done.patches):,} slides were imported."
+    _report_left_out(imported, "Files", done.failures)
 
 
 def _train(engine: Engine, request: Request, progress: Progress) -> None:
@@ -91,11 +100,8 @@ def _evaluate(engine: Engine, request: Request, progress: Progress) -> None:
     from core.pipeline.evaluate import evaluate
 
     model, asked = open_model(Path(request.arguments["model"])), request.arguments["asked"]
-    if failures := evaluate(engine, model, Evaluation(**asked), progress=progress).failures:
-        raise MorphoscopeError(
-            f"The evaluation is saved. Slides that it had to leave out: {len(failures):,}. "
-            f"{' '.join(failures[:3])}"
-        )
+    done = evaluate(engine, model, Evaluation(**asked), progress=progress)
+    _report_left_out("The evaluation is saved.", "Slides", done.failures)
 
 
 def _compare(engine: Engine, request: Request, progress: Progress) -> None:
