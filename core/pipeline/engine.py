@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from core.encoders.int8.compiled import IS_X86, Compiled
 from core.encoders.registry import canonical, default_encoder
 from core.encoders.weights import fetch
-from core.errors import MorphoscopeError
+from core.errors import EncoderError, MorphoscopeError
 from core.progress import QUIET, Progress
 from core.recipe import MACENKO, SCANNER, Recipe, TissueSettings, check_patch_um
 from core.slides.decoders import Decoders
@@ -110,7 +110,12 @@ class Engine:
             encoder = encoders[0] if encoders else default_encoder(self.device)
         if imported := [one for one in held if one.imported and one.encoder == encoder.strip()]:
             return _choose_imported(imported, patch_um, recut=any((tissue, reject_blank, macenko)))
-        encoder = canonical(encoder)
+        try:
+            encoder = canonical(encoder)
+        except EncoderError as error:
+            if names := ", ".join(dict.fromkeys(one.encoder for one in held if one.imported)):
+                raise EncoderError(f"{error} This study has imported features: {names}.") from error
+            raise
         held = [recipe for recipe in held if recipe.encoder == encoder and not recipe.imported]
         usual = held[0] if len(held) == 1 else Recipe(encoder, "")
         return Recipe(
