@@ -8,6 +8,7 @@ from dash import Dash
 from flask import Flask
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
@@ -38,11 +39,11 @@ from viewer.routes import (
     views,
     worklist,
 )
+from viewer.routes.body_limit import BodyLimit
 from viewer.routes.guarded import person_of
 from viewer.site import Site
 
 ASSETS = Path(__file__).parents[1] / "assets"
-MAX_REQUEST_BYTES = 2**20
 # Python takes these from Windows' registry, where other programs often make scripts plain text.
 _MEDIA_TYPES = {
     ".css": "text/css",
@@ -96,7 +97,7 @@ def create_app(context: Context, token: str, site: Site | None = None) -> Guard:
             Mount("/", WSGIMiddleware(dash.server)),  # type: ignore[arg-type]
         ],
         exception_handlers=dict.fromkeys((MorphoscopeError, StorageError, HTTPException), _explain),
-        max_body_size=MAX_REQUEST_BYTES,
+        middleware=[Middleware(BodyLimit)],
     )
     app.state.context, app.state.site, app.state.dash = context, site, dash
     app.state.attempts = Attempts()
