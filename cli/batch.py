@@ -52,6 +52,7 @@ def results_of(
 ) -> Callable[[Slide], dict[str, Any]]:
     """Gives a slide's result or raises its error. A cluster does all the work beforehand."""
     if client is None:
+        engine.ahead.expect(slides)
         return lambda slide: job(engine, slide, progress)
     from core.pipeline.cluster import run_slides
 

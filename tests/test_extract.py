@@ -1,4 +1,5 @@
 import io
+import shutil
 from dataclasses import replace
 
 import cv2
@@ -10,12 +11,13 @@ from PIL import Image
 
 from cli.recipes import Tiling, chosen_recipe
 from core.demo.svs import write_svs
-from core.errors import MissingScale, MorphoscopeError, NoTissue
+from core.errors import MissingScale, MorphoscopeError, NoTissue, SlideError
 from core.features.store import find_features
 from core.geometry import Box
 from core.patches.edges import is_blank
 from core.patches.macenko import normalise
 from core.patches.prepare import prepare_patches
+from core.pipeline.ahead import Ahead
 from core.pipeline.extract import ENCODING, extract, plan, sample
 from core.progress import Progress
 from core.recipe import TissueSettings
@@ -296,3 +298,20 @@ def test_a_tiling_sets_defaults_and_the_study_remembers_them(engine, encoder):
     assert chosen_recipe(engine, None) == recipe
     assert chosen_recipe(engine, None, tiling=Tiling.standard, macenko=False) == plain
     assert chosen_recipe(engine, None, tiling=Tiling.paper_b, patch_um=128).patch_um == 128
+
+
+def test_the_next_slides_tissue_is_found_ahead_and_a_bad_one_fails_in_its_turn(
+    engine, add, encoder, tmp_path
+):
+    slides = [add(planted.write_slide(tmp_path / f"{n}.svs", seed=n)) for n in range(4)]
+    (tmp_path / "1.svs").unlink()
+    recipe, masks = engine.recipe(encoder), engine.study.folder / "tissue"
+    engine.ahead = Ahead(engine.study, engine.decoders, depth=2)
+    engine.ahead.expect(slides)
+    plan(engine, slides[0], recipe)
+    assert len(list(masks.glob("*.png"))) == 2
+    with pytest.raises(SlideError, match=r"1\.svs"):
+        plan(engine, slides[1], recipe)
+    early = plan(engine, slides[2], recipe).xy
+    shutil.rmtree(masks)
+    assert np.array_equal(plan(engine, slides[2], recipe).xy, early)

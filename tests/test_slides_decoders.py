@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -117,3 +118,18 @@ def test_arrays_of_any_layout_cross_intact_and_writable():
     with Decoders(1) as decoders:
         for sent, received in zip(arrays, decoders.call(list, arrays), strict=True):
             assert np.array_equal(sent, received) and received.flags.writeable
+
+
+def spin(_path):
+    """It never lets go of the interpreter's lock, as a codec in an endless loop may not."""
+    return re.match("(a+)+$", "a" * 100 + "b")
+
+
+def test_a_hang_ends_and_only_that_slide_is_refused(decoders, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("core.slides.decoders.CALL_LIMIT_S", 0.2)
+        with pytest.raises(SlideError, match=r"stuck\.svs gave no answer"):
+            decoders.call(spin, Path("stuck.svs"))
+    with pytest.raises(SlideError, match=r"stuck\.svs gave no answer"):
+        decoders.call(str, Path("stuck.svs"))
+    assert decoders.call(str, Path("sound.svs")) == "sound.svs"

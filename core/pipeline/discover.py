@@ -119,7 +119,8 @@ def _choose(
     available: dict[Slide, int] = {}
     unfinished = False
     # The key is as good as a shuffle, and does not depend on names or on the seed.
-    for place, slide in enumerate(sorted(slides, key=lambda slide: slide.key)):
+    engine.ahead.expect(slides := sorted(slides, key=lambda slide: slide.key))
+    for place, slide in enumerate(slides):
         progress.update("Finding tissue", place, len(slides))
         try:
             stored = find_features(engine.study, slide, recipe)

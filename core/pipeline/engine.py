@@ -1,14 +1,16 @@
 """What every step needs: the study, the slide decoders, the device and one loaded encoder."""
 
 import os
+from collections.abc import Hashable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from core.encoders.int8.compiled import IS_X86, Compiled
 from core.encoders.registry import canonical, default_encoder
 from core.encoders.weights import fetch
 from core.errors import EncoderError, MorphoscopeError
+from core.pipeline.ahead import Ahead
 from core.progress import QUIET, Progress
 from core.recipe import MACENKO, SCANNER, Recipe, TissueSettings, check_patch_um
 from core.slides.decoders import Decoders
@@ -37,8 +39,8 @@ class Engine:
         """Whether somebody asked for this work in a way that covers downloading its encoder."""
         self.readers = min(8, max(1, (os.cpu_count() or 1) // 2)) if readers is None else readers
         self.decoders = Decoders(self.readers)
-        self._loaded: dict[tuple[str, str, bool], Encoder] = {}
-        self._byte_encoder: tuple[Compiled, ByteEncoder] | None = None
+        self.ahead = Ahead(study, self.decoders, depth=self.readers // 2)
+        self._loaded: dict[Hashable, Any] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -64,13 +66,13 @@ class Engine:
         """The fastest that is faithful."""
         if exact or not ((compiled := self.compiled(recipe)) and compiled.faithful):
             return self.torch_encoder(recipe, exact=exact, progress=progress)
-        if self._byte_encoder is None or self._byte_encoder[0] != compiled:
+        if compiled not in self._loaded:
             progress.update("Loading the encoder")
             from core.encoders.int8.runtime import ByteEncoder
 
             self._loaded.clear()
-            self._byte_encoder = compiled, ByteEncoder(compiled)
-        return self._byte_encoder[1]
+            self._loaded[compiled] = ByteEncoder(compiled)
+        return self._loaded[compiled]
 
     def torch_encoder(self, recipe: Recipe, *, exact: bool, progress: Progress) -> "Encoder":
         # Only CUDA has a lower precision in torch.
@@ -83,7 +85,6 @@ class Engine:
             from core.encoders.runtime import Encoder
 
             self._loaded.clear()
-            self._byte_encoder = None
             self._loaded[key] = Encoder(weights, device=self.device, exact=exact)
         return self._loaded[key]
 

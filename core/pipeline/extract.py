@@ -73,6 +73,7 @@ def plan(engine: Engine, slide: Slide, recipe: Recipe, progress: Progress = QUIE
             "patches, which is the limit. Check its pixel size, or use larger patches."
         )
     progress.update("Finding tissue")
+    engine.ahead.reach(slide, recipe)
     mask = tissue_mask(engine.study, engine.decoders, slide, recipe.tissue, progress)
     xy = engine.decoders.call(ordered_patches, mask, side, recipe.tissue)
     if len(xy) == 0:
@@ -172,10 +173,10 @@ class _Work:
             missing = wanted & ~self.journal.stored & ~rejected
             self._done = count - int(missing.sum())
             self._report()
-            if not len(todo := np.flatnonzero(missing & untried)):
+            if not len(pending := np.flatnonzero(missing & untried)):
                 break
-            untried[todo] = False
-            with closing(self._runs(todo, watched=bool(listener))) as runs:
+            untried[pending] = False
+            with closing(self._runs(pending, watched=bool(listener))) as runs:
                 for indices, features in self._encoded(in_batches(runs, self.encoder.batch_size)):
                     self.journal.append(indices, features)
                     if encoded == 0:
@@ -244,10 +245,10 @@ class _Work:
         if flying:
             yield land()
 
-    def _runs(self, todo: np.ndarray, *, watched: bool) -> Generator[Batch, None, None]:
+    def _runs(self, pending: np.ndarray, *, watched: bool) -> Generator[Batch, None, None]:
         """Keeps every reader busy. The even order shares no tiles, so it is for watchers only."""
         xy, side, batch_size = self.layout.xy, self.layout.side_px, self.encoder.batch_size
-        order = todo if watched else todo[along_curve(xy[todo], side)]
+        order = pending if watched else pending[along_curve(xy[pending], side)]
         waiting = Waiting(xy, order, side_px=side)
         size = min(batch_size, MAX_WATCHED_RUN) if watched else RUN
         ahead = self.engine.readers + math.ceil(batch_size / size)

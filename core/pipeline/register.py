@@ -11,6 +11,7 @@ from core.ihc.sections import Section
 from core.ihc.transform import Registration, read_registration, write_registration
 from core.pipeline.engine import Engine
 from core.progress import QUIET, Progress
+from core.slides.bands import banded_overview
 from core.slides.info import SlideInfo
 from core.slides.pixels import read_overview
 from core.study.slides import Slide
@@ -58,5 +59,6 @@ def _section(engine: Engine, slide: Slide, long_px: int) -> Section:
 
 def _read(engine: Engine, info: SlideInfo, long_px: int) -> Section:
     downsample = max(1, max(info.bounds.width, info.bounds.height) / long_px)
-    overview = engine.decoders.call(read_overview, info, downsample)
+    banded = banded_overview(engine.decoders, info, downsample, QUIET)
+    overview = banded or engine.decoders.call(read_overview, info, downsample)
     return Section(overview.rgb, overview.scanned, overview.raster)

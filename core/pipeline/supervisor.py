@@ -56,7 +56,7 @@ class Supervisor:
                     self._see_one_out()
             except OSError as error:
                 if not isinstance(error, Timeout):
-                    logging.error("Analysis is paused. %s", error)
+                    logging.getLogger(__name__).error("Analysis is paused. %s", error)
                 self._stopping.wait(RESTART_AFTER_S)
 
     def _see_one_out(self) -> None:

@@ -196,6 +196,7 @@ def with_features(
     progress: Progress,
 ) -> tuple[Cohort, Sequence[Bag]]:
     members, bags = [], []
+    engine.ahead.expect(slide for member in cohort.members for slide in member.slides)
     for place, member in enumerate(cohort.members, start=1):
         within = Within(progress, f"{cohort.unit.capitalize()} {place} of {len(cohort.members)}")
         sources = {}

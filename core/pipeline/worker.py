@@ -166,7 +166,7 @@ def main(study_folder: Path, models_folder: Path) -> None:
             _work(Study(study_folder), models_folder)
         except StorageError as error:
             # The database could not even take a job's failure.
-            logging.error("Analysis is paused. %s", error)
+            logging.getLogger(__name__).error("Analysis is paused. %s", error)
             time.sleep(STORAGE_RETRY_S)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from concurrent.futures import Future
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from core.patches.order import even_order
 from core.patches.tissue import GLASS, PEN, TISSUE, detect_tissue, overview_downsample
 from core.progress import QUIET, Progress
 from core.recipe import TissueSettings
-from core.slides.bands import banded_overview
+from core.slides.bands import band_count, banded_overview
 from core.slides.decoders import Decoders
 from core.slides.info import SlideInfo
 from core.slides.pixels import Overview, read_overview
@@ -47,7 +48,7 @@ def tissue_mask(
     settings: TissueSettings,
     progress: Progress = QUIET,
 ) -> TissueMask:
-    path = study.folder / "tissue" / f"{digest(slide.key, asdict(settings))}.png"
+    path = _path(study, slide, settings)
     try:
         facts = _facts(path)
     except (OSError, SyntaxError):  # It is missing or damaged.
@@ -57,6 +58,20 @@ def tissue_mask(
             decoders.call(_detect, info, mpp, settings, path, banded)
         facts = _facts(path)
     return TissueMask(path, Raster(**facts["raster"]), facts["area_mm2"], tuple(facts["warnings"]))
+
+
+def start_detecting(
+    study: Study, decoders: Decoders, slide: Slide, settings: TissueSettings
+) -> Future[None] | None:
+    """For a later `tissue_mask`. None if the mask is there, or would take more than one call."""
+    info, mpp, path = slide.info, slide.require_mpp(), _path(study, slide, settings)
+    if path.exists() or band_count(info, overview_downsample(info.bounds, mpp)) > 1:
+        return None
+    return decoders.submit(_detect, info, mpp, settings, path, None)
+
+
+def _path(study: Study, slide: Slide, settings: TissueSettings) -> Path:
+    return study.folder / "tissue" / f"{digest(slide.key, asdict(settings))}.png"
 
 
 def _facts(path: Path) -> dict:

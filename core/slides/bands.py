@@ -14,15 +14,18 @@ from core.slides.pyramid import best_level, stored_levels
 BAND_PIXELS = 200_000_000
 
 
+def band_count(info: SlideInfo, downsample: float) -> int:
+    bounds, level = info.bounds, best_level(stored_levels(info.levels), downsample)
+    return math.ceil(bounds.width * bounds.height / level.downsample**2 / BAND_PIXELS)
+
+
 def banded_overview(
     decoders: Decoders, info: SlideInfo, downsample: float, progress: Progress
 ) -> Overview | None:
     """In short calls, which can be counted and stopped. None where one call is short enough."""
-    bounds, level = info.bounds, best_level(stored_levels(info.levels), downsample)
-    count = math.ceil(bounds.width * bounds.height / level.downsample**2 / BAND_PIXELS)
-    if count < 2:
+    if (count := band_count(info, downsample)) < 2:
         return None
-    rows = math.ceil(bounds.height / downsample)
+    rows = math.ceil(info.bounds.height / downsample)
     starts, bands = range(0, rows, math.ceil(rows / count)), list[Overview]()
     for start in starts:
         progress.update("Reading a slide with no pyramid", len(bands), len(starts))

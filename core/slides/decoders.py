@@ -1,9 +1,10 @@
-"""Processes for native decoding, so that a crash in a codec costs one request.
+"""Processes for native decoding, so that a crash or a hang in a codec costs one request.
 
 They are plain subprocesses. `multiprocessing` would import the parent's main module in each of
 them, torch and all, and its pools fail every pending call when one process dies.
 """
 
+import faulthandler
 import logging
 import os
 import pickle
@@ -13,12 +14,15 @@ import struct
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
+
+from cachetools import TTLCache
 
 from core.children import OWN_GROUP, take_standard_input
 from core.errors import MorphoscopeError, SlideError
@@ -31,6 +35,10 @@ Message = Sequence[Any]
 
 # Each time a pipe fills, its reader has to win the interpreter's lock back. This is Linux's most.
 PIPE_BYTES = 1 << 20
+CALL_LIMIT_S = 300
+HUNG_FOR_S = 600
+"""A slide that hung is refused at once for so long, or its other tiles would hold every decoder."""
+MAX_HUNG = 1000
 
 
 class Decoders:
@@ -40,6 +48,7 @@ class Decoders:
         self._calls: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._closed = False
+        self._hung: TTLCache[Path, None] = TTLCache(MAX_HUNG, HUNG_FOR_S)
         self._children = [_spawn() for _ in range(processes)]
         self._threads = [
             threading.Thread(target=self._feed, args=(slot,), name="decoder", daemon=True)
@@ -92,18 +101,27 @@ class Decoders:
         _reap(self._children[slot])
 
     def _run(self, slot: int, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
-        request = _packed((fn, args))
+        request, file = _packed((fn, args, CALL_LIMIT_S)), _file_among(args)
+        with self._lock:
+            if file in self._hung:
+                raise _hung(file)
         if self._closed or self._children[slot].poll() is not None:
             self._replace(slot)
         child = self._children[slot]
         assert child.stdin and child.stdout
+        started = time.monotonic()
         try:
             _send(child.stdin, request)
             reply = _receive(child.stdout)
         except (OSError, EOFError):
             self._replace(slot)
+            if time.monotonic() - started >= CALL_LIMIT_S:
+                if file:
+                    with self._lock:
+                        self._hung[file] = None
+                raise _hung(file) from None
             raise SlideError(
-                f"{_subject(args)} crashed the image decoder (exit status {child.returncode}). "
+                f"{_subject(file)} crashed the image decoder (exit status {child.returncode}). "
                 "The file is probably damaged: copy or export it again."
             ) from None
         error, result = _unpacked(reply)
@@ -123,9 +141,20 @@ def _stopped() -> SlideError:
     return SlideError("Slide reading has stopped because Morphoscope is closing.")
 
 
-def _subject(args: tuple[Any, ...]) -> str:
-    names = (arg.name for arg in args if isinstance(arg, SlideInfo | Path))
-    return next(names, "A slide")
+def _hung(file: Path | None) -> SlideError:
+    return SlideError(
+        f"{_subject(file)} gave no answer in {CALL_LIMIT_S / 60:g} minutes. Check its drive, or "
+        f"copy or export it again; then try again in {HUNG_FOR_S / 60:g} minutes."
+    )
+
+
+def _file_among(args: tuple[Any, ...]) -> Path | None:
+    first = next((arg for arg in args if isinstance(arg, SlideInfo | Path)), None)
+    return Path(first.path) if isinstance(first, SlideInfo) else first
+
+
+def _subject(file: Path | None) -> str:
+    return file.name if file else "A slide"
 
 
 def _spawn() -> subprocess.Popen[bytes]:
@@ -193,10 +222,11 @@ def serve() -> None:
     import core.slides.render  # noqa: F401  (so that the first tile does not wait for it)
 
     cv2.setNumThreads(1)
+    nowhere = os.open(os.devnull, os.O_WRONLY)
     # Windows reports a closed pipe as an invalid argument.
     with suppress(OSError):
         while True:
-            _send(replies, _answer(requests.get()))
+            _send(replies, _answer(requests.get(), nowhere))
     os._exit(0)
 
 
@@ -209,9 +239,11 @@ def _listen(requests: queue.SimpleQueue[Message]) -> None:
     os._exit(0)
 
 
-def _answer(request: Message) -> Message:
+def _answer(request: Message, nowhere: int) -> Message:
     try:
-        fn, args = _unpacked(request)
+        fn, args, limit_s = _unpacked(request)
+        # Its timer is a native thread, which ends the process even if a codec holds the lock.
+        faulthandler.dump_traceback_later(limit_s, exit=True, file=nowhere)
         return _packed((None, fn(*args)))
     except Exception as error:
         trace = traceback.format_exc()
@@ -223,3 +255,5 @@ def _answer(request: Message) -> Message:
         except Exception:
             return _packed((RuntimeError(trace), None))
         return reply
+    finally:
+        faulthandler.cancel_dump_traceback_later()
