@@ -53,6 +53,14 @@ def test_the_command_joins_a_clam_table_and_lists_the_rest(study, run, tmp_path)
     assert "no column wsi" in run("labels", table, "--slide-column", "wsi", status=1).err
 
 
+@pytest.mark.parametrize("heading", ["slide_id", "patient"])
+def test_a_total_row_is_reported_and_makes_no_class(study, heading):
+    add(study, "a", "b", "c")
+    joined = join(study, f"{heading},ER\na,1\nb,0\nc,1\nTotal,2\n")
+    assert joined.tables[0].rows_without_slide == ["Total"]
+    assert study.labels.columns() == {"ER": {"1": 2, "0": 1}}
+
+
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("together", [True, False])
 def test_stamp_tables_join_in_any_order(study, order, together):

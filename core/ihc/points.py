@@ -10,7 +10,7 @@ from core.errors import MorphoscopeError
 from core.geometry import Raster
 from core.ihc.transform import Registration, Verdict
 from core.labels.limits import MAX_BYTES
-from core.labels.table import read_tables
+from core.labels.table import Table, read_tables
 
 MAX_COORDINATE = 1e9
 MIN_BREADTH = 0.02
@@ -19,12 +19,18 @@ MAX_STRETCH = 2
 CHECK_MISS, MAX_MISS = 0.05, 0.25
 """How far a matching point may be from the fit, as a part of the points' spread."""
 
+_SUMMARY = re.compile(
+    r"(?i)((grand |sub-?)?total[se]?|sum(me)?|gesamt|mean|average|avg|mittelwert|moyenne"
+    r"|合[计計]|平均)( ?\(.*\))? ?:?"
+)
+_STATISTIC = re.compile(r"(?i)(sd|sem?|st\w*\.? ?dev\w*|std|(min|max)(imum)?|median|count|n):?")
+
 
 def read_columns(path: Path, headings: tuple[str, ...]) -> np.ndarray:
-    """[rows, len(headings)]; other columns are ignored."""
+    """[rows, len(headings)]; other columns, and a total or mean below the rows, are ignored."""
     with path.open("rb") as file:
         table = read_tables(path.name, file.read(MAX_BYTES + 1), headings=headings)[0]
-    columns = []
+    count, used = _count_points(table), {}
     for heading in headings:
         found = table.find(heading)
         if found is None:
@@ -32,12 +38,43 @@ def read_columns(path: Path, headings: tuple[str, ...]) -> np.ndarray:
                 f"{path.name} has no column {heading}. Its first row must name the columns "
                 f"{', '.join(headings)}."
             )
-        cells = enumerate(table.columns[found], start=1)
-        columns.append([_number(cell, f"{heading} of point {n}", path) for n, cell in cells])
+        used[heading] = table.columns[found][:count]
+    columns = [
+        [_number(cell, f"{heading} of point {n}", path) for n, cell in enumerate(cells, start=1)]
+        for heading, cells in used.items()
+    ]
     if table.separator:
-        cells_used = [cell for one in headings for cell in table.columns[table.find(one) or ""]]
+        cells_used = [cell for cells in used.values() for cell in cells]
         _require_decimals(path, cells_used, ".," if table.separator == ";" else ",")
-    return np.array(columns).T
+    points = np.array(columns).T
+    _require_no_sum(path, points)
+    return points
+
+
+def _count_points(table: Table) -> int:
+    """The rows above any summary, such as a spreadsheet's Total or ImageJ's Mean, SD, Min, Max."""
+    rows = list(zip(*table.columns.values(), strict=True))
+    named = ((n, cell) for n, row in enumerate(rows) for cell in row if _SUMMARY.fullmatch(cell))
+    count, word = next(named, (len(rows), ""))
+    if not count or not all(
+        any(_SUMMARY.fullmatch(cell) or _STATISTIC.fullmatch(cell) for cell in row)
+        for row in rows[count:]
+    ):
+        raise MorphoscopeError(
+            f"In {table.name}, point {count + 1} is called {word[:40]!r}, like a summary of the "
+            "others, but does not come after them. Delete that row, or rename it if it is a point."
+        )
+    return count
+
+
+def _require_no_sum(path: Path, points: np.ndarray) -> None:
+    # Among three points, or corners that begin at 0, the last is often the others' sum by chance.
+    *others, last = points
+    if len(others) > 2 and points.min() > 0 and np.abs(np.sum(others, axis=0) - last).max() < 1:
+        raise MorphoscopeError(
+            f"The last row of {path.name} is the sum of the others, like a total. Delete it, or "
+            "move it up if it is a point."
+        )
 
 
 def _require_decimals(path: Path, cells: list[str], marks: str) -> None:
