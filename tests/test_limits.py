@@ -3,6 +3,7 @@
 import io
 import json
 import tracemalloc
+import uuid
 import zipfile
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,7 +20,8 @@ from core.geometry import Box
 from core.ihc.points import read_columns
 from core.labels.table import read_tables
 from core.pipeline.extract import plan
-from core.results.geojson_limits import MAX_BRACKETS, crossings
+from core.results import geojson_reading
+from core.results.geojson_limits import MAX_BRACKETS, Tangles
 from core.results.geojson_reading import read_annotations
 from core.slides.probe import probe
 from tests import slide_files as files
@@ -123,7 +125,24 @@ def test_tangled_and_hollow_geojson(banded_slide):
 def test_crossings_are_those_of_a_star_polygon():
     # The star {n/k} crosses itself n × (k − 1) times.
     turns = np.arange(101) * 7 * 2 * np.pi / 101
-    assert crossings(shapely.Polygon(1000 * np.c_[np.cos(turns), np.sin(turns)])) == 101 * 6
+    (tangles := Tangles()).measure(shapely.Polygon(1000 * np.c_[np.cos(turns), np.sin(turns)]))
+    assert tangles.crossings == 101 * 6
+
+
+def test_points_are_counted_before_any_work_and_near_misses_add_up(banded_slide, monkeypatch):
+    # Long slanted teeth: no two edges cross, and all of their boxes meet.
+    comb = {
+        "type": "LineString",
+        "coordinates": [[n + n % 2 * 900, n % 2 * 900] for n in range(81)],
+    }
+    info, content = probe(banded_slide), json.dumps([comb] * 3).encode()
+    monkeypatch.setattr(geojson_reading, "MAX_FILE_NEAR_PAIRS", 2 * 80**2)
+    with refused("near misses"):
+        read_annotations("a", content, info)
+    monkeypatch.setattr(geojson_reading, "MAX_FILE_POINTS", 100)
+    monkeypatch.delattr(Tangles, "measure")
+    with refused("100 points"):
+        read_annotations("a", content, info)
 
 
 @pytest.mark.parametrize(
@@ -143,3 +162,16 @@ def test_a_mark_that_may_part_thousands_is_never_guessed(tmp_path, text, first):
     else:
         with refused("could be 1234"):
             read_columns(path, ("x", "y"))
+
+
+def test_a_request_that_is_too_large_is_told_its_own_limit(client, slide):
+    edit = f"/api/slides/{slide.id}/annotations/{uuid.uuid4()}"
+    for path, content, limit in [
+        ("/_dash-update-component", bytes(2**20 + 1), "1,048,576"),
+        (edit, bytes(6 * 2**20), "5,242,880"),
+        # A body in chunks declares no length.
+        (edit, iter([bytes(2**20)] * 6), "5,242,880"),
+    ]:
+        answer = client.post(path, content=content)
+        assert answer.status_code == 413
+        assert f"over {limit} bytes" in answer.json()["error"]

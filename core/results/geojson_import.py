@@ -3,10 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from shapely.geometry import shape
-
 from core.files import digest
 from core.results.geojson_reading import Found, read_annotations, shape_digest
+from core.results.shapes import from_json
 from core.study.annotations import (
     Annotation,
     as_of,
@@ -75,11 +74,14 @@ def import_annotations(
     found, outcomes = read_annotations(name, content, slide.info), Counter[str]()
     with study.database.transaction():
         known = {one.id: one for one in changed_since(study, slide.id, 0)}
+        had_regions = any(one.effect != "none" for one in known.values())
         # QuPath may have given a shape a new id.
         unnamed = known.keys() - {one.id for one in found.annotations}
-        twins = {_likeness(known[it]): it for it in sorted(unnamed) if not known[it].deleted}
+        others = (known[it] for it in sorted(unnamed) if not known[it].deleted)
+        twins = {_likeness(one, _outline(one)): one.id for one in others}
         for theirs in found.annotations:
-            ours = known.get(theirs.id) or known.get(twins.get(_likeness(theirs), ""))
+            twin = twins.get(_likeness(theirs, theirs.imported["geometry"]), "")
+            ours = known.get(theirs.id) or known.get(twin)
             merged = _merged(study, slide, ours, theirs)
             if merged != ours:
                 merged = write_version(study, slide.id, ours, merged, author)
@@ -89,30 +91,34 @@ def import_annotations(
             else:
                 outcomes["unchanged" if merged == ours else "updated"] += 1
         require_room(study, slide.id)
-        record_regions(study, slide.id)
+        if had_regions or any(one.effect != "none" for one in known.values()):
+            record_regions(study, slide.id)
     changed = study.slides.get(slide.id)
     return Imported(found, outcomes, changed is not None and changed.regions != slide.regions)
 
 
-def _digests(one: Annotation) -> dict[str, str]:
-    fields = {name: digest(getattr(one, name)) for name in _FIELDS}
-    return {**fields, "geometry": shape_digest(shape(one.geometry))}
+def _outline(ours: Annotation) -> str:
+    return shape_digest(from_json(ours.geometry))
 
 
-def _likeness(one: Annotation) -> tuple[str, str, str]:
-    return shape_digest(shape(one.geometry)), one.name, one.classification
+def _digests(one: Annotation, outline: str) -> dict[str, str]:
+    return {**{name: digest(getattr(one, name)) for name in _FIELDS}, "geometry": outline}
+
+
+def _likeness(one: Annotation, outline: str) -> tuple[str, str, str]:
+    return outline, one.name, one.classification
 
 
 def _merged(study: Study, slide: Slide, ours: Annotation | None, theirs: Annotation) -> Annotation:
     """Takes only what was edited since the shape last left or arrived, so our edits stay."""
-    said = _digests(theirs)
+    said = _digests(theirs, theirs.imported["geometry"])
     record = {**said, "exported": theirs.version}
     if ours is None:
         return replace(theirs, imported=record)
-    base, held = ours.imported, _digests(ours)
+    base, held = ours.imported, _digests(ours, _outline(ours))
     if theirs.version and theirs.version != base.get("exported"):
         exported = as_of(study, slide.id, ours.id, theirs.version)
-        base = _digests(exported) if exported else base
+        base = _digests(exported, _outline(exported)) if exported else base
     edited = [
         name
         for name, value in said.items()

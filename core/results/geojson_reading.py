@@ -1,5 +1,6 @@
 """From a GeoJSON file to annotations, with a count of what cannot be one."""
 
+import hashlib
 import json
 import uuid
 from collections import Counter
@@ -15,10 +16,10 @@ from core.files import digest
 from core.results.geojson import EFFECT, NOTE, PROTOTYPE, VERSION, qupath_origin
 from core.results.geojson_limits import (
     MAX_BRACKETS,
-    MAX_CROSSINGS,
     MAX_FILE_CROSSINGS,
+    MAX_FILE_NEAR_PAIRS,
     MAX_FILE_POINTS,
-    crossings,
+    Tangles,
 )
 from core.results.shapes import BadShape, as_json, read_shape, tidy
 from core.slides.info import SlideInfo
@@ -34,12 +35,14 @@ _DETECTIONS = (
     "PathTileObject",
 )
 _REMEDY = "In QuPath, use File › Export objects as GeoJSON, without compression."
+_SIMPLIFY = "Export fewer, or simplify their outlines in QuPath."
 
 
 @dataclass(slots=True)
 class Found:
     annotations: list[Annotation] = field(default_factory=list)
-    """The `version` of each is the one that it was exported from, or 0."""
+    """The `version` of each is the one that it was exported from, or 0, and its `imported` holds
+    the digest of its geometry."""
     skipped: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
     """Why each unusable shape is so."""
@@ -47,31 +50,25 @@ class Found:
     uncropped: int = 0
     """Shapes off the slide that would be on it if they counted from the canvas's corner."""
 
+    def leave_out(self, number: int, reason: BadShape) -> None:
+        self.skipped["unusable"] += 1
+        self.problems.append(f"Shape {number} was left out: {reason}.")
+
 
 def read_annotations(name: str, content: bytes, info: SlideInfo) -> Found:
-    features, origin, found = _features(name, content), qupath_origin(info), Found()
+    found, tangles, ids = Found(), Tangles(), set[str]()
+    shapes, origin = _shapes(name, _features(name, content), found), qupath_origin(info)
     scanned = shapely.box(info.bounds.left, info.bounds.top, info.bounds.right, info.bounds.bottom)
-    ids: set[str] = set()
-    shapes = points = crossed = 0
-    for number, feature in enumerate(features, start=1):
-        properties = _mapping(feature.get("properties"))
-        if other := _other_kind(feature, properties):
-            found.skipped[other] += 1
-            continue
-        shapes += 1
-        _require_within(name, shapes, points, crossed)
+    for number, feature_id, properties, given in shapes:
         try:
-            given = read_shape(feature.get("geometry"))
-            points += shapely.get_num_coordinates(given)
-            # A tangle counts as the most that is allowed.
-            crossed += MAX_CROSSINGS
-            crossed += crossings(given) - MAX_CROSSINGS
+            tangles.measure(given)
             geometry = tidy(given, *origin)
-            one = _annotation(geometry, properties, _uuid(feature.get("id")), taken=ids)
+            one = _annotation(geometry, properties, feature_id, taken=ids)
         except BadShape as reason:
-            found.skipped["unusable"] += 1
-            found.problems.append(f"Shape {number} was left out: {reason}.")
+            found.leave_out(number, reason)
             continue
+        finally:
+            _require_untangled(name, tangles)
         if not scanned.intersects(geometry):
             found.skipped["off_slide"] += 1
             found.uncropped += scanned.intersects(given.envelope)
@@ -79,22 +76,46 @@ def read_annotations(name: str, content: bytes, info: SlideInfo) -> Found:
         found.partly_off_slide += not scanned.covers(geometry)
         found.annotations.append(one)
         ids.add(one.id)
-    _require_within(name, shapes, points, crossed)
     return found
 
 
-def _require_within(name: str, shapes: int, points: int, crossed: int) -> None:
-    if shapes > MAX_SHAPES or points > MAX_FILE_POINTS or crossed > MAX_FILE_CROSSINGS:
+def _shapes(
+    name: str, features: list[dict], found: Found
+) -> list[tuple[int, str | None, dict, shapely.Geometry]]:
+    """Each one's number, id, properties and outline. All are counted before any is worked on."""
+    shapes, points = [], 0
+    for number, feature in enumerate(features, start=1):
+        properties = _mapping(feature.get("properties"))
+        if other := _other_kind(feature, properties):
+            found.skipped[other] += 1
+            continue
+        try:
+            given = read_shape(feature.get("geometry"))
+            points += shapely.get_num_coordinates(given)
+            shapes.append((number, _uuid(feature.get("id")), properties, given))
+        except BadShape as reason:
+            found.leave_out(number, reason)
+        if len(shapes) + len(found.problems) > MAX_SHAPES or points > MAX_FILE_POINTS:
+            raise MorphoscopeError(
+                f"{name} holds over {MAX_SHAPES:,} annotations or {MAX_FILE_POINTS:,} points. "
+                + _SIMPLIFY
+            )
+    return shapes
+
+
+def _require_untangled(name: str, tangles: Tangles) -> None:
+    if tangles.crossings > MAX_FILE_CROSSINGS or tangles.near_pairs > MAX_FILE_NEAR_PAIRS:
         raise MorphoscopeError(
-            f"{name} holds over {MAX_SHAPES:,} annotations, {MAX_FILE_POINTS:,} points or "
-            f"{MAX_FILE_CROSSINGS:,} places where an outline crosses itself. Export fewer, or "
-            "simplify their outlines in QuPath."
+            f"{name} holds over {MAX_FILE_CROSSINGS:,} places where an outline crosses itself, or "
+            f"{MAX_FILE_NEAR_PAIRS:,} near misses. {_SIMPLIFY}"
         )
 
 
 def shape_digest(geometry: shapely.Geometry) -> str:
     """The same wherever an outline starts, and whichever way it runs."""
-    return digest((shapely.get_coordinates(shapely.normalize(geometry)) + 0.0).tolist())
+    # Adding 0 makes -0.0 plain.
+    xy = shapely.get_coordinates(shapely.normalize(geometry)) + 0.0
+    return hashlib.sha256(xy.astype("<f8").tobytes()).hexdigest()[:20]
 
 
 def _features(name: str, content: bytes) -> list[dict]:
@@ -149,8 +170,9 @@ def _annotation(
     name = _text(properties.get("name"), "name", MAX_NAME)
     class_name = _text(class_name, "class", MAX_NAME)
     note = _text(metadata.get(NOTE), "description", MAX_NOTE)
+    outline = shape_digest(geometry)
     if given_id is None or given_id in taken:
-        content = digest(shape_digest(geometry), name, class_name, note)
+        content = digest(outline, name, class_name, note)
         given_id = str(uuid.uuid5(uuid.NAMESPACE_OID, content))
     effect, version = metadata.get(EFFECT), str(metadata.get(VERSION))
     return Annotation(
@@ -163,6 +185,7 @@ def _annotation(
         classification=class_name,
         class_colour=_colour(classified.get("color", classified.get("colorRGB"))),
         colour=_colour(properties.get("color")),
+        imported={"geometry": outline},
         version=int(version) if version.isdecimal() and len(version) < 16 else 0,
     )
 

@@ -1,6 +1,7 @@
 """Drawn and imported geometry, made valid at the precision that QuPath keeps."""
 
 import json
+from typing import Any
 
 import numpy as np
 import shapely
@@ -19,6 +20,7 @@ _MALFORMED = (
     LookupError,
     AttributeError,
     OverflowError,
+    RecursionError,
 )
 
 
@@ -29,7 +31,7 @@ class BadShape(MorphoscopeError):
 def read_shape(geometry: object) -> shapely.Geometry:
     try:
         with np.errstate(invalid="ignore"):
-            found = shapely.force_2d(shape(geometry))
+            found = shapely.force_2d(from_json(geometry))
     except _MALFORMED as error:
         raise BadShape("its geometry is not GeoJSON") from error
     points = shapely.get_coordinates(found)
@@ -64,4 +66,17 @@ def _repaired(geometry: shapely.Geometry) -> shapely.Geometry:
 
 
 def as_json(geometry: shapely.Geometry) -> dict:
-    return json.loads(json.dumps(geometry.__geo_interface__))
+    return json.loads(shapely.to_geojson(geometry))
+
+
+def from_json(geometry: Any) -> shapely.Geometry:
+    """Shapely converts lists point by point, and arrays at once."""
+    if "coordinates" in geometry and geometry["type"] in ("Polygon", "MultiPolygon"):
+        geometry = {**geometry, "coordinates": _as_arrays(geometry["coordinates"])}
+    return shape(geometry)
+
+
+def _as_arrays(nested: list) -> list | np.ndarray:
+    if nested and nested[0] and isinstance(nested[0][0], int | float):
+        return np.array(nested, float)
+    return [_as_arrays(part) if isinstance(part, list) else part for part in nested]

@@ -156,7 +156,8 @@ def require_room(study: Study, slide_id: str) -> None:
 
 def record_regions(study: Study, slide_id: str) -> None:
     """Only the shapes, sorted, so that neither a note nor the order of edits changes a result."""
-    marked = {(one.effect, json.dumps(one.geometry)) for one in annotations_of(study, slide_id)}
+    drawn = annotations_of(study, slide_id)
+    marked = {(one.effect, json.dumps(one.geometry)) for one in drawn if one.effect != "none"}
     exclude, add = (
         [json.loads(geometry) for effect, geometry in sorted(marked) if effect == wanted]
         for wanted in ("exclude", "add")

@@ -75,14 +75,14 @@ def versions(request: Request) -> Response:
 
 
 def amend(request: Request) -> Response:
-    from core.results.geojson_limits import crossings
+    from core.results.geojson_limits import Tangles
     from core.results.shapes import BadShape, as_json, read_shape, tidy
 
     slide, edit = slide_of(request), body_of(request, _Edit)
     changes = edit.changes.model_dump(exclude_unset=True)
     if "geometry" in changes:
         try:
-            crossings(given := read_shape(changes["geometry"]))
+            Tangles().measure(given := read_shape(changes["geometry"]))
             changes["geometry"] = as_json(tidy(given))
         except BadShape as reason:
             raise HTTPException(422, f"A shape was refused: {reason}. Reshape it.") from reason
