@@ -3,7 +3,14 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from core.evaluation.metrics import auc, cohens_d, performance, pooling_note, weighted_auc
+from core.evaluation.metrics import (
+    auc,
+    auc_interval,
+    cohens_d,
+    performance,
+    pooling_note,
+    weighted_auc,
+)
 from core.evaluation.splits import stratified_folds
 from core.features.bags import Bag, InMemory
 
@@ -60,6 +67,28 @@ def test_the_interval_covers_the_true_auc_and_resamples_patients():
     samples = positive + random.normal(size=(100, 80))
     assert 88 <= sum(low < truth < high for low, high in map(interval, samples)) <= 99
     assert interval(samples[0], copies=3) == pytest.approx(interval(samples[0]))
+
+
+def test_a_perfect_auc_has_an_interval_that_follows_the_number_of_patients():
+    def interval(each, copies=1, sign=1, swaps=0):
+        patients = np.repeat(np.arange(2 * each), copies)
+        scores = patients - 1.5 * swaps * (patients == each)
+        return auc_interval(patients >= each, sign * scores, patients, 0)
+
+    # With one patient a class, the interval is Wilson's for 1 of 1.
+    assert interval(1) == pytest.approx(stats.binomtest(1, 1).proportion_ci(method="wilson"))
+    low, high = interval(10)
+    assert interval(10, swaps=1)[0] < low < interval(40)[0] < high == 1
+    assert interval(10, copies=3) == [low, high]
+    assert interval(10, sign=-1) == pytest.approx([0, 1 - low])
+
+
+def test_the_interval_covers_a_high_auc_on_a_small_cohort():
+    positive, truth = np.arange(16) < 8, 0.95
+    shift = stats.norm.ppf(truth) * 2**0.5
+    samples = shift * positive + np.random.default_rng(0).normal(size=(60, 16))
+    intervals = [auc_interval(positive, scores, np.arange(16), 0) for scores in samples]
+    assert sum(low <= truth <= high for low, high in intervals) >= 56
 
 
 def test_one_class_has_no_auc():

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
+from scipy.optimize import brentq
+from scipy.stats import norm, rankdata
 from sklearn.metrics import roc_curve
 
 RESAMPLES = 2000
@@ -36,6 +37,32 @@ def resampling_weights(patients: np.ndarray, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).multinomial(len(names), chances, RESAMPLES)[:, owner]
 
 
+def auc_interval(
+    positive: np.ndarray, scores: np.ndarray, patients: np.ndarray, seed: int
+) -> list[float]:
+    """95%, from resamples of patients. Needs both classes."""
+    resampled = weighted_auc(positive, scores, resampling_weights(patients, seed))
+    low, high = np.nanquantile(resampled, [0.025, 0.975]).tolist()
+    if 0 < low < high < 1:
+        return [low, high]
+    # Resamples cannot hold errors that the cohort lacks: with none, all of them are perfect.
+    area = float(weighted_auc(positive, scores, np.ones((1, len(scores))))[0])
+    sizes = [len(np.unique(patients[side])) for side in (positive, ~positive)]
+    return [min(low, _score_bound(area, *sizes)), max(high, 1 - _score_bound(1 - area, *sizes))]
+
+
+def _score_bound(area: float, positives: int, negatives: int) -> float:
+    """The lower end of Newcombe's (2006) method 5, the AUC's kin of Wilson's interval."""
+    others, z = (positives + negatives) / 2 - 1, norm.ppf(0.975)
+
+    def excess(true: float) -> float:
+        shared = others * ((1 - true) / (2 - true) + true / (1 + true))
+        return area - true - z * np.sqrt(true * (1 - true) * (1 + shared) / (positives * negatives))
+
+    # A true AUC of 1 has no variance, and so is a root too.
+    return float(brentq(excess, 0, min(area, 1 - 1e-12))) if area else 0.0
+
+
 def performance(
     positive: np.ndarray, scores: np.ndarray, calls: np.ndarray, patients: np.ndarray, seed: int
 ) -> dict[str, Any]:
@@ -43,8 +70,7 @@ def performance(
     sensitivity, specificity = _ratio(tp, tp + fn), _ratio(tn, tn + fp)
     area, interval, balanced = auc(positive, scores), None, None
     if sensitivity is not None and specificity is not None:
-        resampled = weighted_auc(positive, scores, resampling_weights(patients, seed))
-        interval = np.nanquantile(resampled, [0.025, 0.975]).tolist()
+        interval = auc_interval(positive, scores, patients, seed)
         balanced = (sensitivity + specificity) / 2
     return {
         "auc": area,
