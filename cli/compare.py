@@ -1,6 +1,6 @@
 """The command that compares methods."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
@@ -14,6 +14,7 @@ from core.evaluation.methods import NAMES, Experiment, Plan
 from core.heads.settings import Preset
 
 
+@recipes.with_options
 def compare(
     target: options.Target,
     positive: options.Positive,
@@ -38,16 +39,11 @@ def compare(
     where: options.Where = None,
     folds: options.Folds = 5,
     seed: options.Seed = 0,
-    encoders: Annotated[
-        list[str] | None,
-        Option("--encoder", help="Repeat it to compare several. Default: the study's."),
+    encoder: Annotated[
+        list[str] | None, Option(help="Repeat it to compare several. Default: the study's.")
     ] = None,
-    patch_um: options.PatchMicrons = None,
-    keep_pen: options.KeepPen = False,
-    skip_holes: options.SkipHoles = False,
-    tiling: recipes.TilingName = None,
-    reject_blank: recipes.RejectBlank = None,
-    macenko: recipes.Macenko = None,
+    *,
+    asked: dict[str, Any],
     outputs: Outputs = None,
     study_folder: options.StudyFolder = options.STUDY,
     models_folder: options.ModelsFolder = options.MODELS,
@@ -70,18 +66,8 @@ def compare(
 
     with working(study, models_folder) as (engine, progress):
         chosen = [
-            recipes.chosen_recipe(
-                engine,
-                encoder,
-                patch_um=patch_um,
-                keep_pen=keep_pen,
-                skip_holes=skip_holes,
-                tiling=tiling,
-                reject_blank=reject_blank,
-                macenko=macenko,
-                progress=progress,
-            )
-            for encoder in encoders or (None,)
+            recipes.chosen_recipe(engine, name, **asked, progress=progress)
+            for name in encoder or (None,)
         ]
         done = step.compare(engine, question, chosen, plan, progress=progress)
     present(study, done.findings, outputs, as_json)

@@ -72,11 +72,13 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     """Puts the options of `chosen_recipe` in place of a command's keyword-only `asked`.
 
     The command gets those that were given, as a dict. Typer has no groups of options.
+    One that the command declares itself, such as an `encoder` that may be repeated, is left to it.
     """
+    own = inspect.signature(command).parameters
     shared = [
         parameter.replace(kind=parameter.KEYWORD_ONLY)
         for parameter in inspect.signature(chosen_recipe).parameters.values()
-        if parameter.name not in ("engine", "progress")
+        if parameter.name not in ("engine", "progress", *own)
     ]
 
     @functools.wraps(command)
@@ -88,7 +90,6 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
         }
         command(asked=asked, **values)
 
-    own = inspect.signature(command).parameters.values()
-    spread = [one for place in own for one in (shared if place.name == "asked" else [place])]
+    spread = [one for name in own for one in (shared if name == "asked" else [own[name]])]
     vars(gathering)["__signature__"] = inspect.Signature(spread)
     return gathering

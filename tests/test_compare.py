@@ -184,6 +184,8 @@ def test_what_cannot_be_compared_is_refused_before_any_work(run, table):
     run("compare", *QUESTION, "--experiment", "smoothing", "--heads", "clam", status=2)
     assert "two or more" in run("compare", *QUESTION, "--experiment", "encoder", status=1).err
     assert "imported" in run("compare", *QUESTION, "--experiment", "macenko", status=1).err
+    assert "made-up" in run("compare", *QUESTION, "--encoder", "madeup", status=1).err
+    assert "cut or filtered" in run("compare", *QUESTION, "--keep-pen", status=1).err
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
