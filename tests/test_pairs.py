@@ -1,6 +1,6 @@
 import pytest
 
-from core.study.pairs import suggested_sections
+from core.study.pairs import named_alike
 from core.study.slides import Slide
 
 
@@ -25,12 +25,12 @@ class Image:
     ],
 )
 def test_only_the_same_name_with_another_stain_is_suggested(he, other, stain):
-    found = suggested_sections(named(he), [named(he), named(other)])
+    found = named_alike(named(he), [named(he), named(other)])
     assert [(slide.name, hint) for slide, hint in found] == ([(other, stain)] if stain else [])
 
 
 def test_another_patients_slide_and_a_paired_one_are_not_suggested():
     he = named("a_HE", "P1")
-    assert not suggested_sections(
+    assert not named_alike(
         he, [named("a_ER", "P2"), named("a_PR", "P1", "PR"), named("a_ER", None, "H&E")]
     )

@@ -20,8 +20,15 @@ def sections_of(study: Study, he: Slide) -> list[Slide]:
     ]
 
 
-def suggested_sections(he: Slide, slides: Sequence[Slide]) -> list[tuple[Slide, str]]:
+def suggested_sections(study: Study, he: Slide) -> list[tuple[Slide, str]]:
     """Slides named as it is but for a stain, each with that stain. They are only ever offered."""
+    # Only slides whose names have the same numbers can match, and those are few.
+    pattern = "*".join(["", *re.findall("[0-9]+", he.name), ""])
+    rows = study.database.run("SELECT id FROM slides WHERE name GLOB ? ORDER BY name", pattern)
+    return named_alike(he, [one for row in rows if (one := study.slides.get(row["id"]))])
+
+
+def named_alike(he: Slide, slides: Sequence[Slide]) -> list[tuple[Slide, str]]:
     if not (he.is_he and he.image) or stain_in_name(he.name):
         return []
     stem, found = _words(he.name, HE), []

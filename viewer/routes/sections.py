@@ -1,6 +1,5 @@
 """An H&E's matched sections: pairing them, their alignment, and their pixels on the H&E."""
 
-import re
 from functools import lru_cache
 from typing import Annotated
 
@@ -39,13 +38,6 @@ def _verdict(study: Study, he: Slide, section: Slide, version: str) -> Verdict |
     return registration.verdict if registration else None
 
 
-def _suggested(study: Study, he: Slide) -> list[tuple[Slide, str]]:
-    # Only slides whose names have the same numbers can match, and those are few.
-    pattern = "*".join(["", *re.findall("[0-9]+", he.name), ""])
-    rows = study.database.run("SELECT id FROM slides WHERE name GLOB ? ORDER BY name", pattern)
-    return suggested_sections(he, [one for row in rows if (one := study.slides.get(row["id"]))])
-
-
 def sections(request: Request) -> Response:
     study, he = context_of(request).study, slide_of(request)
     if "model" in request.query_params and is_hidden(request, model_of(request), he):
@@ -63,14 +55,14 @@ def sections(request: Request) -> Response:
             }
         )
     may_pair = person_of(request).role >= Role.editor
-    suggested = _suggested(study, he) if may_pair else []
+    suggested = suggested_sections(study, he) if may_pair else []
     offers = [{"id": one.id, "name": one.name, "stain": stain} for one, stain in suggested]
     return fresh_json({"sections": found, "suggested": offers})
 
 
 def accept(request: Request) -> Response:
     study, he = context_of(request).study, slide_of(request)
-    for section, stain in _suggested(study, he):
+    for section, stain in suggested_sections(study, he):
         if section.id == request.path_params["section"]:
             pair(study, he, section, stain)
             return fresh_json({})
