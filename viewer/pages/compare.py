@@ -3,17 +3,16 @@
 from dataclasses import asdict
 
 import dash_bootstrap_components as dbc
-from dash import Dash, Input, Output, State, html
+from dash import Dash, Input, Output, html
 
 from core.errors import MorphoscopeError
 from core.evaluation import methods
-from core.evaluation.cohort import target_columns
 from core.evaluation.methods import Experiment, Plan
 from core.study.jobs import Request
 from viewer.context import Context
 from viewer.pages import question
-from viewer.pages.dialog import dialog, field, open_dialog, submits
-from viewer.pages.question import USUAL, options
+from viewer.pages.dialog import dialog, field
+from viewer.pages.question import USUAL, Choices, options
 from viewer.pages.train import PRESETS, require_at_hand
 
 _EXPERIMENTS = {
@@ -40,7 +39,6 @@ _METHODS = {
     "dtfd": "DTFD",
     "acmil": "ACMIL",
 }
-_FIELDS = (*question.FIELDS, "group", "per-slide", "features", "experiment", "heads", "preset")
 
 
 def layout() -> html.Div:
@@ -64,33 +62,14 @@ def layout() -> html.Div:
 def register(dash: Dash, context: Context) -> None:
     study = context.study
 
-    @dash.callback(
-        *(
-            Output(f"compare-{part}", key)
-            for part in ("target", "group", "features")
-            for key in ("options", "value")
-        ),
-        Input("compare-request", "data"),
-        prevent_initial_call=True,
-    )
-    def show(request: dict) -> tuple:
-        open_dialog("compare")
-        targets = {name: name for name in target_columns(study)}
+    @question.on_open(dash, "compare", "target", "group", "features")
+    def show(request: dict) -> list[Choices]:
+        targets = question.target_titles(study)
         target = next((one for one in (request.get("target"), *targets) if one in targets), None)
         held = {recipe.key: recipe.title for recipe in study.recipes()}
-        return (
-            *(options(targets), target),
-            *(question.group_options(study), USUAL),
-            *(options(held), list(held)[:1]),
-        )
+        return [(targets, target), question.group_choices(study), (held, list(held)[:1])]
 
-    @dash.callback(
-        *question.class_outputs("compare"),
-        Input("compare-target", "value"),
-        prevent_initial_call=True,
-    )
-    def list_classes(target: str | None) -> tuple:
-        return question.class_choices(study, target)
+    question.list_classes(dash, context, "compare")
 
     @dash.callback(
         Output("compare-methods", "hidden"),
@@ -100,14 +79,10 @@ def register(dash: Dash, context: Context) -> None:
     def hide_methods(experiment: str) -> bool:
         return experiment != USUAL
 
-    @dash.callback(
-        Input("compare-go", "n_clicks"),
-        *(State(f"compare-{part}", "value") for part in _FIELDS),
-        prevent_initial_call=True,
+    @question.on_start(
+        dash, "compare", "group", "per-slide", "features", "experiment", "heads", "preset"
     )
-    @submits(dash, "compare")
-    def start(*values: str) -> dict:
-        given = dict(zip(_FIELDS, values, strict=True))
+    def start(given: dict[str, str]) -> None:
         asked, experiment = question.checked(study, given), given["experiment"].strip() or None
         heads = [] if experiment else [name for name in methods.NAMES if name in given["heads"]]
         if not (experiment or heads):
@@ -125,4 +100,3 @@ def register(dash: Dash, context: Context) -> None:
         study.jobs.start_afresh(
             Request("compare", arguments | {"recipes": [*map(asdict, recipes)]})
         )
-        return {}

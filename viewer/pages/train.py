@@ -4,10 +4,9 @@ import re
 from dataclasses import asdict
 
 import dash_bootstrap_components as dbc
-from dash import Dash, Input, Output, State, html
+from dash import Dash, Input, Output, html
 
 from core.errors import MorphoscopeError
-from core.evaluation.cohort import target_columns
 from core.heads.settings import Loss, Preset, TrainingSettings
 from core.recipe import Recipe
 from core.results.models import check_name
@@ -15,19 +14,10 @@ from core.study.jobs import Request
 from core.study.people import Role
 from core.study.study import Study
 from viewer.context import Context
-from viewer.pages.dialog import asking, dialog, field, open_dialog, submits
+from viewer.pages import question
+from viewer.pages.dialog import asking, dialog, field
 from viewer.pages.encoders import encoder_choices, usual_encoder
-from viewer.pages.question import (
-    FIELDS,
-    USUAL,
-    checked,
-    class_choices,
-    class_fields,
-    class_outputs,
-    group_options,
-    options,
-    where_field,
-)
+from viewer.pages.question import USUAL, Choices, options
 
 _HEADS = {
     "auto": "All three; use what validates best",
@@ -38,7 +28,6 @@ _HEADS = {
 _LOSSES = {USUAL: "Each head's own", **{loss.value: loss.value.capitalize() for loss in Loss}}
 PRESETS = {Preset.default.value: "Recommended", Preset.paper.value: "As published"}
 _ENCODER, _HELD, _MODEL = "encoder:", "held:", "model:"
-_FIELDS = (*FIELDS, "start", "name", "group", "head", "loss", "preset", "per-slide")
 
 
 def layout() -> html.Div:
@@ -53,7 +42,7 @@ def layout() -> html.Div:
     naming = [
         field("Model name", dbc.Input(id="train-name"), "A used name gets a new revision."),
         field("Folds keep together", select("group"), "By site is the harder test."),
-        where_field("train"),
+        question.where_field("train"),
     ]
     method = [
         field("Head", select("head", _HEADS)),
@@ -62,7 +51,7 @@ def layout() -> html.Div:
     ]
     per_slide = dbc.Checkbox(id="train-per-slide", label="Labels belong to slides, not patients")
     body = [
-        class_fields("train", "Predict"),
+        question.class_fields("train", "Predict"),
         field("Prototypes and features", select("start"), start),
         html.Div(naming, className="fields"),
         html.Details([html.Summary("Method"), html.Div(method, className="fields"), per_slide]),
@@ -73,17 +62,8 @@ def layout() -> html.Div:
 def register(dash: Dash, context: Context) -> None:
     study, models = context.study, context.models
 
-    @dash.callback(
-        *(
-            Output(f"train-{part}", key)
-            for part in ("target", "group", "start")
-            for key in ("options", "value")
-        ),
-        Input("train-request", "data"),
-        prevent_initial_call=True,
-    )
-    def show(request: dict) -> tuple:
-        open_dialog("train")
+    @question.on_open(dash, "train", "target", "group", "start")
+    def show(request: dict) -> list[Choices]:
         known = {model.reference: model.recipe.title for model in models.all()[0]}
         starts = {_MODEL + name: f"Keep those of {name} ({title})" for name, title in known.items()}
         starts |= {value: f"Find new ones, with {title}" for value, title in _fresh(study).items()}
@@ -91,42 +71,36 @@ def register(dash: Dash, context: Context) -> None:
             _ENCODER + usual_encoder(study)
         ]
         usual = (f"{_MODEL}{request.get('model')}", fresh[0], *starts)
-        return (
-            *(options({name: name for name in target_columns(study)}), request.get("target")),
-            *(group_options(study), USUAL),
-            *(options(starts), next((one for one in usual if one in starts), None)),
-        )
+        return [
+            (question.target_titles(study), request.get("target")),
+            question.group_choices(study),
+            (starts, next((one for one in usual if one in starts), None)),
+        ]
+
+    question.list_classes(dash, context, "train")
 
     @dash.callback(
-        *class_outputs("train"),
-        Output("train-name", "value"),
-        Input("train-target", "value"),
-        prevent_initial_call=True,
+        Output("train-name", "value"), Input("train-target", "value"), prevent_initial_call=True
     )
-    def list_classes(target: str | None) -> tuple:
-        return *class_choices(study, target), "-".join(re.findall(r"\w+", target or ""))[:80]
+    def propose_name(target: str | None) -> str:
+        return "-".join(re.findall(r"\w+", target or ""))[:80]
 
-    @dash.callback(
-        Input("train-go", "n_clicks"),
-        *(State(f"train-{part}", "value") for part in _FIELDS),
-        prevent_initial_call=True,
+    @question.on_start(
+        dash, "train", "start", "name", "group", "head", "loss", "preset", "per-slide"
     )
-    @submits(dash, "train")
-    def start(*values: str) -> dict:
-        given = dict(zip(_FIELDS, values, strict=True))
-        question = checked(study, given)
+    def start(given: dict[str, str]) -> None:
+        asked = question.checked(study, given)
         settings = TrainingSettings(
             given["head"], given["preset"], (given["loss"] or "").strip() or None
         )
         arguments = {
             "models": str(models.folder),
             "name": check_name((given["name"] or "").strip()),
-            "question": asdict(question),
+            "question": asdict(asked),
             "settings": asdict(settings),
             **_source(context, given["start"] or ""),
         }
         study.jobs.start_afresh(Request("train", arguments))
-        return {}
 
 
 def _fresh(study: Study) -> dict[str, str]:
