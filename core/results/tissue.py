@@ -49,13 +49,13 @@ def tissue_mask(
     progress: Progress = QUIET,
 ) -> TissueMask:
     path = _path(study, slide, settings)
-    try:
-        facts = _facts(path)
-    except (OSError, SyntaxError):  # It is missing or damaged.
+    if not (facts := _stored_facts(path)):
         info, mpp = slide.info, slide.require_mpp()
         banded = banded_overview(decoders, info, overview_downsample(info.bounds, mpp), progress)
         with _detecting:
-            decoders.call(_detect, info, mpp, settings, path, banded)
+            # Whoever had the lock may have been at work on this slide.
+            if not _stored_facts(path):
+                decoders.call(_detect, info, mpp, settings, path, banded)
         facts = _facts(path)
     return TissueMask(path, Raster(**facts["raster"]), facts["area_mm2"], tuple(facts["warnings"]))
 
@@ -72,6 +72,14 @@ def start_detecting(
 
 def _path(study: Study, slide: Slide, settings: TissueSettings) -> Path:
     return study.folder / "tissue" / f"{digest(slide.key, asdict(settings))}.png"
+
+
+def _stored_facts(path: Path) -> dict | None:
+    """None for a mask that is missing or damaged."""
+    try:
+        return _facts(path)
+    except (OSError, SyntaxError):
+        return None
 
 
 def _facts(path: Path) -> dict:
