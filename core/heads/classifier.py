@@ -178,7 +178,8 @@ class Classifier:
             if stored[0] is not None:
                 parts[name] = kind(*(torch.tensor(a).to(prototypes.centres.device) for a in stored))
         parts["screen"] = Screen.from_arrays(arrays, prototypes.centres.device.type)
-        return cls(prototypes, Blend(**json.loads(arrays["blend"].tobytes())), **parts)
+        blend = json.loads(arrays["blend"].tobytes())
+        return cls(prototypes, Blend(*(blend[field.name] for field in fields(Blend))), **parts)
 
 
 def take(patches: Patches, rows: np.ndarray | slice) -> Patches:
