@@ -69,12 +69,30 @@ def slides(
 
 def remove(
     names: Annotated[list[str], Argument(metavar="SLIDE", help="Slides' names or ids.")],
+    results: Annotated[
+        bool,
+        Option(
+            "--result",
+            help="Delete evaluations or comparisons instead, by their titles or ids.",
+        ),
+    ] = False,
     study_folder: options.StudyFolder = options.STUDY,
     as_json: options.AsJson = False,
     _models: options.UnusedModels = None,
 ) -> None:
     """Take slides off the study. Adding a file again brings back its reviews and features."""
     study = Study(study_folder)
+    if results:
+        from core.results.findings import remove_findings
+
+        gone = remove_findings(study, names)
+        show(
+            [{"id": one, "title": gone[one]} for one in gone],
+            as_json,
+            ["Id", "Title"],
+            gone.items(),
+        )
+        return
     chosen = {slide.id: slide for slide in map(study.slides.find, names)}
     for slide_id in chosen:
         study.slides.remove(slide_id)

@@ -129,6 +129,28 @@ def stored_findings(study: Study) -> dict[str, int]:
     return dict(sorted(written.items(), key=lambda item: -item[1]))
 
 
+def remove_findings(study: Study, names: Sequence[str]) -> dict[str, str]:
+    """By id or title, and all or none. Returns their titles by id."""
+    titles, chosen = {one: _title(study, one) for one in stored_findings(study)}, {}
+    for name in names:
+        if len(found := [one for one in titles if name in (one, titles[one])]) != 1:
+            known = "; ".join(f"{one} ({titles[one]})" for one in found or titles)
+            problem = "several results" if found else "no result"
+            remedy = f"Give one of these ids: {known}." if known else "It has none."
+            raise MorphoscopeError(f"This study has {problem} called “{name}”. {remedy}")
+        chosen[found[0]] = titles[found[0]]
+    for one in chosen:
+        _path(study, one).unlink(missing_ok=True)
+    return chosen
+
+
+def _title(study: Study, findings_id: str) -> str:
+    try:
+        return read_findings(study, findings_id).title
+    except MorphoscopeError:
+        return "Cannot be read"
+
+
 def with_names(study: Study, findings: Findings) -> Findings:
     """Names the cases as `study` does, which is by pseudonym while it is presented."""
     names = {slide.id: slide.patient or slide.name for slide in study.slides.all()}
