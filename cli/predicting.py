@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
 
 from cli import options
 from cli.batch import chosen_slides, connected, for_each, results_of, working
@@ -24,6 +26,13 @@ def predict(
     name: options.ModelName,
     names: options.SlideNames = None,
     cluster: options.ClusterAddress = None,
+    allow_encoder: Annotated[
+        bool,
+        Option(
+            "--allow-encoder",
+            help="From now on, download or read the unlisted encoder that this model names.",
+        ),
+    ] = False,
     study_folder: options.StudyFolder = options.STUDY,
     models_folder: options.ModelsFolder = options.MODELS,
     as_json: options.AsJson = False,
@@ -36,11 +45,14 @@ def predict(
 
     model = Models(models_folder).find(name)
     study, failures = Study(study_folder), list[str]()
+    # Also for one that was named in another study, which a cluster's workers would not know.
+    if not model.recipe.imported and (allow_encoder or study.allows(model.recipe.encoder)):
+        study.allow(model.recipe.encoder)
     titles = [prototype.name for prototype in named_prototypes(study, model)]
     slides = chosen_slides(study, names, failures)
     with connected(cluster) as client, working(study, models_folder) as (engine, progress):
         if client:
-            _download_for_workers(study, model.recipe, slides, progress)
+            _download_for_workers(engine, model.recipe, slides, progress)
         summary = results_of(partial(prediction, model=model), slides, engine, client, progress)
 
         def one(slide: Slide) -> dict[str, Any]:
@@ -63,15 +75,18 @@ def predict(
 
 
 def _download_for_workers(
-    study: Study, recipe: Recipe, slides: Sequence[Slide], progress: Progress
+    engine: "Engine", recipe: Recipe, slides: Sequence[Slide], progress: Progress
 ) -> None:
-    from core.encoders.weights import fetch, is_downloaded
+    from core.encoders.weights import is_downloaded
     from core.features.store import find_features
 
-    if recipe.imported or is_downloaded(recipe.encoder, recipe.revision):
+    study = engine.study
+    if recipe.imported or (
+        study.allows(recipe.encoder) and is_downloaded(recipe.encoder, recipe.revision)
+    ):
         return
     if any(slide.can_give(recipe) and not find_features(study, slide, recipe) for slide in slides):
-        fetch(recipe.encoder, revision=recipe.revision, download=True, progress=progress)
+        engine.weights(recipe, progress)
 
 
 def _row(

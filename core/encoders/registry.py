@@ -115,6 +115,22 @@ def default_encoder(device: str) -> str:
     return "kaiko-vits16" if device == "cpu" else "phikon-v2"
 
 
+# A model's recipe may be a stranger's. These three read only its words, and touch no path.
+
+
+def is_listed(name: str) -> bool:
+    return name.lower() in _BY_ALIAS
+
+
+def is_hub_id(name: str) -> bool:
+    return bool(_HUB_ID.fullmatch(name))
+
+
+def spec_of(name: str) -> EncoderSpec | None:
+    """Also of `uni=/path`."""
+    return _BY_ALIAS.get(name.partition("=")[0].lower())
+
+
 def gflops(name: str) -> float:
-    spec = resolve(name).spec
+    spec = spec_of(name)
     return spec.gflops if spec else UNKNOWN_GFLOPS

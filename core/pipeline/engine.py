@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from core.encoders.int8.compiled import IS_X86, Compiled
 from core.encoders.registry import canonical, default_encoder
-from core.encoders.weights import fetch
+from core.encoders.weights import Weights, fetch
 from core.errors import EncoderError, MorphoscopeError
 from core.pipeline.ahead import Ahead
 from core.progress import QUIET, Progress
@@ -64,6 +64,7 @@ class Engine:
         self, recipe: Recipe, *, exact: bool = False, progress: Progress = QUIET
     ) -> "Encoder | ByteEncoder":
         """The fastest that is faithful."""
+        self.study.require_allowed(recipe)
         if exact or not ((compiled := self.compiled(recipe)) and compiled.faithful):
             return self.torch_encoder(recipe, exact=exact, progress=progress)
         if compiled not in self._loaded:
@@ -74,13 +75,17 @@ class Engine:
             self._loaded[compiled] = ByteEncoder(compiled)
         return self._loaded[compiled]
 
+    def weights(self, recipe: Recipe, progress: Progress = QUIET) -> Weights:
+        self.study.require_allowed(recipe)
+        return fetch(
+            recipe.encoder, revision=recipe.revision, download=self.download, progress=progress
+        )
+
     def torch_encoder(self, recipe: Recipe, *, exact: bool, progress: Progress) -> "Encoder":
         # Only CUDA has a lower precision in torch.
         key = (recipe.encoder, recipe.revision, exact and self.device == "cuda")
         if key not in self._loaded:
-            weights = fetch(
-                recipe.encoder, revision=recipe.revision, download=self.download, progress=progress
-            )
+            weights = self.weights(recipe, progress)
             progress.update("Loading the encoder")
             from core.encoders.runtime import Encoder
 
@@ -98,7 +103,10 @@ class Engine:
         macenko: bool | None = None,
         progress: Progress = QUIET,
     ) -> Recipe:
-        """Fills in what was not given from the features that the study holds, else the defaults."""
+        """Fills in what was not given from the features that the study holds, else the defaults.
+
+        `encoder` counts as named by the user, so it must never come unchecked from a model.
+        """
         check_patch_um(patch_um)
         held = self.study.recipes()
         if encoder is None:
@@ -119,9 +127,11 @@ class Engine:
             raise
         held = [recipe for recipe in held if recipe.encoder == encoder and not recipe.imported]
         usual = held[0] if len(held) == 1 else Recipe(encoder, "")
+        revision = fetch(encoder, download=self.download, progress=progress).revision
+        self.study.allow(encoder)
         return Recipe(
             encoder=encoder,
-            revision=fetch(encoder, download=self.download, progress=progress).revision,
+            revision=revision,
             patch_um=float(patch_um) if patch_um else usual.patch_um,
             tissue=tissue or usual.tissue,
             colour=usual.colour if macenko is None else MACENKO if macenko else SCANNER,

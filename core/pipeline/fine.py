@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from core.encoders.dense import CELLS, HALO, DenseEncoder, dense_encoder
-from core.encoders.weights import fetch
 from core.geometry import Box
 from core.heads.dense import CellScorer
 from core.patches.prepare import prepare_patches
@@ -86,10 +85,7 @@ class _Reader:
         self, engine: Engine, slide: Slide, recipe: Recipe, side_px: int, progress: Progress
     ) -> None:
         self._engine, self._info, self._recipe, self._side = engine, slide.info, recipe, side_px
-        weights = fetch(
-            recipe.encoder, revision=recipe.revision, download=engine.download, progress=progress
-        )
-        self._dense = dense_encoder(weights, engine.device)
+        self._dense = dense_encoder(engine.weights(recipe, progress), engine.device)
         self.method = DENSE if self._dense else OVERLAPPING
         if not self._dense:
             # Now, so that loading it is not taken for the pace of the first block.

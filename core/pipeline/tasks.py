@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from core.encoders.weights import fetch
+from core.encoders.registry import is_hub_id
 from core.errors import MorphoscopeError
 from core.evaluation.cohort import Question
 from core.geometry import Box
@@ -126,7 +126,10 @@ def _discover(engine: Engine, request: Request, progress: Progress) -> None:
 
 def _download(engine: Engine, request: Request, progress: Progress) -> None:
     recipe = open_model(Path(request.arguments["model"])).recipe
-    fetch(recipe.encoder, revision=recipe.revision, download=True, progress=progress)
+    # The owner has read which repository it is. A path is allowed only from the command line.
+    if is_hub_id(recipe.encoder):
+        engine.study.allow(recipe.encoder)
+    engine.weights(recipe, progress)
     for job in engine.study.jobs.of_model(request.model_id or ""):
         if job.error_kind == "EncoderNotDownloaded":
             engine.study.jobs.resume(job.id)

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 import numpy as np
 import safetensors.numpy
 
-from core.encoders.registry import gflops, resolve
+from core.encoders.registry import gflops, spec_of
 from core.errors import MorphoscopeError
 from core.files import publishing, require_format
 from core.geometry import Box
@@ -95,7 +95,7 @@ class FineFile:
                 require_format(self._path, found=int(metadata["format"]), known=FORMAT)
                 arrays = {name: file.get_tensor(name) for name in names}
         except (FileNotFoundError, safetensors.SafetensorError):
-            spec = resolve(self._model.recipe.encoder).spec
+            spec = spec_of(self._model.recipe.encoder)
             likely = DENSE if spec and spec.architecture == "resnet50" else OVERLAPPING
             return FineMap({"xy": np.zeros((0, 2), np.int32)}, likely)
         summary = json.loads(metadata["summary"])
