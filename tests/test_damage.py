@@ -8,7 +8,7 @@ import random
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -19,22 +19,28 @@ import numpy as np
 import pytest
 
 from core import files
-from core.errors import MorphoscopeError, SlideError, StorageError
+from core.errors import EncoderError, MorphoscopeError, SlideError, StorageError
 from core.features.hdf5 import outline
-from core.features.journal import Journal
-from core.features.store import find_features
+from core.features.journal import FinishedElsewhere, Journal
+from core.features.store import DamagedFeatures, feature_path, find_features
 from core.pipeline import worker
 from core.pipeline.analyse import analyse
 from core.pipeline.extract import extract
 from core.pipeline.importing import import_features
+from core.pipeline.loading import load
+from core.recipe import Recipe
+from core.results import tissue
+from core.results.fine import FineFile
 from core.results.maps import MapFiles, analysis_request
-from core.results.models import open_model
+from core.results.models import Models, open_model
 from core.results.tissue import tissue_mask
 from core.slides.cache import ByteCache
+from core.study.jobs import Request
 from core.study.people import Role
 from core.study.study import DATABASE, Study
 from tests import clinic as clinics
 from tests import planted
+from tests.released.make import HERE as RELEASED
 from tests.serving import BEARER
 
 
@@ -171,6 +177,84 @@ def test_cut_imported_features_are_named_and_importing_again_mends_them(study, t
     assert find_features(study, slide, recipe).first(99).sum() == 400
 
 
+def flip(path, place):
+    content = bytearray(path.read_bytes())
+    content[place] ^= 1
+    path.write_bytes(content)
+
+
+def offset_of(path, name):
+    with h5py.File(path) as file:
+        return file[name].id.get_offset()
+
+
+def test_features_or_a_map_with_a_flipped_bit_are_made_again(engine, study, model, slide):
+    truth, files = analyse(engine, slide, model), MapFiles(study, model, slide)
+    path = find_features(study, slide, model.recipe).path
+    whole, summary = path.read_bytes(), files.finished.read_bytes().index(b"shares")
+    assert b"GCOL" not in whole, "Damage in HDF5's global heap can make it hang"
+    for place, in_map in (
+        (offset_of(path, "features") + 99, -1),
+        (offset_of(path, "coords"), summary),
+        (whole.index(b"patch_size_level0"), 20),
+        (whole.index(b"float32"), -99),
+    ):
+        flip(path, place)
+        flip(files.finished, in_map)
+        assert not files.is_finished()
+        assert analyse(engine, slide, model).summary == truth.summary
+        assert path.read_bytes() == whole
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_flipped_bit_in_imported_features_is_named_and_importing_mends_it(study, tmp_path, dtype):
+    (folder := tmp_path / "given").mkdir()
+    np.save(folder / "one.npy", np.arange(350, dtype=dtype).reshape(50, 7))
+    recipe = import_features(study, folder, "x").recipe
+    [slide] = study.slides.all()
+    stored = find_features(study, slide, recipe)
+    flip(stored.path, offset_of(stored.path, "features") + 30 * 7 * dtype().itemsize)
+    stored = find_features(study, slide, recipe)
+    stored.first(30)
+    with pytest.raises(DamagedFeatures, match=f"one are damaged.*{stored.path.name}"):
+        stored.rows(20, 31)
+    import_features(study, folder, "x")
+    flip(stored.path, stored.path.read_bytes().index(b"dimensions"))
+    import_features(study, folder, "x")
+    assert find_features(study, slide, recipe).first(99).sum() == sum(range(350))
+    assert list(stored.path.parent.iterdir()) == [stored.path]
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_journal_goes_once_another_precision_is_finished_unless_it_was_asked_for(
+    engine, study, model, slide, exact
+):
+    xy, recipe = np.array([[0, 0], [8, 0]]), model.recipe
+    kin = [feature_path(study, slide, recipe, precision) for precision in ("float16", "float32")]
+    earlier = Journal(kin[0], xy, kin=kin, exact=exact)
+    earlier.append(np.array([0]), np.ones((1, 4)))
+    extract(engine, slide, recipe)
+    assert kin[0].with_suffix(".journal").exists() == exact
+    with nullcontext() if exact else pytest.raises(FinishedElsewhere):
+        earlier.append(np.array([1]), np.ones((1, 4)))
+
+
+def test_tissue_that_was_found_during_the_wait_is_not_found_again(
+    engine, model, slide, monkeypatch
+):
+    arguments = (engine.study, engine.decoders, slide, model.recipe.tissue)
+
+    @contextmanager
+    def overtaken():
+        monkeypatch.setattr(tissue, "_detecting", nullcontext())
+        tissue_mask(*arguments)
+        monkeypatch.setattr(tissue, "_detect", lambda *_: pytest.fail("Detected twice"))
+        yield
+
+    monkeypatch.setattr(tissue, "_detecting", overtaken())
+    assert tissue_mask(*arguments).area_mm2 > 0
+
+
 def test_a_journal_that_is_removed_in_use_is_not_filled_with_zeros(tmp_path):
     journal = Journal(tmp_path / "a.h5", np.array([[0, 0], [8, 0]]))
     journal.append(np.array([0]), np.ones((1, 4)))
@@ -194,6 +278,82 @@ def test_a_slide_that_is_cut_after_it_was_added_gets_no_result(engine, study, mo
 def test_a_cut_model_is_named(run, model, slide, name):
     cut(model.folder / name, 0.7)
     assert f"{name} is missing or damaged" in run("predict", "bands", status=1).err
+
+
+@pytest.fixture
+def no_children(engine, monkeypatch):
+    """Commands read slides in this process, which is quicker."""
+    monkeypatch.setattr("core.pipeline.engine.Decoders", lambda _: type(engine.decoders)(0))
+
+
+def republished(models, model, *, arrays=None, recipe=None):
+    card = {key: model.card[key] for key in model.card.keys() - {"recipe", "weights_sha256"}}
+    return models.publish("theirs", recipe or model.recipe, arrays or model.arrays(), card)
+
+
+def test_each_array_that_is_missing_or_misshapen_is_named(tmp_path, monkeypatch):
+    shutil.unpack_archive(RELEASED / "0.1.0.zip", tmp_path)
+    model = Models(tmp_path / "models").find("marker")
+    whole = model.arrays()
+    whole |= {f"screen.{name[11:]}": a for name, a in whole.items() if name[:11] == "prototypes."}
+    whole["screen.artefacts"] = np.array([1], np.int64)
+
+    def load_with(arrays):
+        monkeypatch.setattr(type(model), "arrays", lambda _: arrays)
+        return load.__wrapped__(model, "cpu")
+
+    assert all(getattr(load_with(whole)[1], part) for part in ("attention", "prototype", "screen"))
+    for name, array in whole.items():
+        rest = {other: whole[other] for other in whole if other != name}
+        changes = [np.stack([array, array], -1), array * np.nan]
+        changes += [] if name == "screen.artefacts" else [np.concatenate([array, array], -1)]
+        for arrays in (rest, *(rest | {name: change} for change in changes)):
+            with pytest.raises(MorphoscopeError, match=r"weights\.safetensors cannot be used: .*`"):
+                load_with(arrays)
+
+
+@pytest.mark.usefixtures("no_children")
+def test_the_command_and_the_page_say_what_weights_lack(run, client, engine, models, model, slide):
+    arrays = {name: a for name, a in model.arrays().items() if name != "prototypes.scale"}
+    path = republished(models, model, arrays=arrays).folder / "weights.safetensors"
+    client.post(watch := f"/api/slides/{slide.id}/watch?model=theirs")
+    worker.Worker(engine).run_next()
+    for said in (run("predict", "theirs", status=1).err, client.post(watch).json()["job"]["error"]):
+        assert f"{path} cannot be used: it lacks the array `prototypes.scale`. Get" in said
+
+
+@pytest.mark.usefixtures("no_children")
+@pytest.mark.parametrize("form", ["them/{}", "/planted/{}", "uni=/planted/{}", r"\\planted\{}"])
+def test_a_strangers_model_chooses_no_encoder_until_it_is_allowed(
+    run, engine, models, model, slide, tmp_path, monkeypatch, form
+):
+    """Every look at an encoder's name goes through `resolve`, which here goes nowhere."""
+    looked, name = [], form.format(tmp_path.name)
+
+    def resolve(name):
+        looked.append(name)
+        raise EncoderError("Looked for.")
+
+    monkeypatch.setattr("core.encoders.weights.resolve", resolve)
+    monkeypatch.setattr("core.encoders.registry._absolute", resolve)
+    theirs = republished(models, model, recipe=Recipe(name, "a" * 40))
+    said = run("predict", "theirs", status=1).err
+    assert (name in said, "--allow-encoder" in said) == (True, True)
+    engine.study.set("machine", {"gflops": 1})
+    FineFile(engine.study, theirs, slide).seconds_for(np.zeros((1, 2), int), 28)
+    engine.study.adopt_recipe(theirs.recipe)
+    with pytest.raises(EncoderError, match="not named before"):
+        engine.weights(theirs.recipe)
+    assert not looked
+
+    engine.study.jobs.submit(Request("download", {"model": str(theirs.folder)}))
+    worker.Worker(engine).run_next()
+    assert looked == [name] * form.startswith("them/"), "The page's button allows no path"
+    assert "Looked for." in run("predict", "theirs", "--allow-encoder", status=1).err
+    assert "Looked for." in run("predict", "theirs", status=1).err
+    assert Study(tmp_path / "another").allows(name)
+    monkeypatch.setattr("core.study.study.user_cache_path", lambda _: tmp_path / "other-user")
+    assert (engine.study.allows(name), Study(tmp_path / "another").allows(name)) == (True, False)
 
 
 def test_a_cut_database_is_named_and_left_as_it_is(run, study, slide, tmp_path):
@@ -289,11 +449,10 @@ def test_a_feature_file_cannot_lead_to_another_file(engine, model, slide, tmp_pa
     shutil.copy(stored.path, tmp_path / "given" / "theirs.h5")
     [failure] = import_features(engine.study, tmp_path / "given", "x").failures
     assert f"does not hold `{name}` itself" in failure
-    if name == "features":
-        assert not find_features(engine.study, slide, model.recipe)
-    else:
+    if name == "coords":
         with pytest.raises(MorphoscopeError, match="damaged"):
             stored.layout()
+    assert not find_features(engine.study, slide, model.recipe)
 
 
 def places(value, path=()):

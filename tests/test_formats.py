@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import zipfile
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -26,12 +27,13 @@ from core.results.maps import MapFiles
 from core.results.models import Models
 from core.results.naming import descriptions_of
 from core.results.patients import held_out_scores
-from core.results.travelling import keep_copies, read_copy
+from core.results.travelling import keep_copies, read_copy, read_examples, write_examples
 from core.study import annotations, database
 from core.study.backup import back_up
 from core.study.people import Role
 from core.study.reviews import reviews_of
 from core.study.study import DATABASE, Study
+from tests import planted
 from tests.released.make import AUTHOR, HERE, head_logits
 from tests.serving import PASSWORD
 
@@ -71,8 +73,10 @@ def test_a_released_study_and_model_open_whole_and_give_their_calls(version, tmp
     assert len(annotations.history(study, slides["s1"].id, drawn.id)) == 2
     assert study.database.run("SELECT title FROM views")[0][0] == "First"
     assert (study.setting("model"), len(held_out_scores(study, model))) == ("marker@1", 14)
-    [findings] = stored_findings(study)
-    assert len(read_findings(study, findings).cases) == 14
+    findings = {one.kind: one for one in map(partial(read_findings, study), stored_findings(study))}
+    assert len(findings["evaluation"].cases) == 14
+    assert len(findings["comparison"].summary[0]["fold_aucs"]) == 3
+    assert [[jpeg[:2] for jpeg in some] for some in read_examples(model)] == [[b"\xff\xd8"], [], []]
 
     pair = (study, slides["s0"], slides["s0-ER"])
     assert len(given_points(*pair)) == 3
@@ -136,7 +140,7 @@ def test_whatever_is_newer_is_refused_by_name_and_left_as_it_is(tmp_path):
         [path] = study.folder.glob(pattern)
         return path
 
-    findings = only("findings/*")
+    findings = min(study.folder.glob("findings/*"))
     with Engine(study, download=False, readers=0) as engine:
         for path, use in (
             (other / DATABASE, lambda: Study(other)),
@@ -147,6 +151,11 @@ def test_whatever_is_newer_is_refused_by_name_and_left_as_it_is(tmp_path):
             ),
             (only("features/imported/*/*"), import_again),
             (MapFiles(study, model, he).finished, lambda: analyse(engine, he, model)),
+            (
+                study.folder / "index" / model.prototype_set / f"{he.result_key}.safetensors",
+                lambda: read_index(study, model, he),
+            ),
+            (model.folder / "examples.safetensors", lambda: write_examples(model, [[b"new"]])),
             (only("registrations/*"), lambda: read_registration(study, he, section)),
             (findings, lambda: read_findings(study, findings.stem)),
             (model.folder / "model.json", lambda: models.find("marker")),
@@ -168,3 +177,26 @@ def test_a_migration_is_whole_or_not_at_all(tmp_path, monkeypatch):
     monkeypatch.setattr(database, "MIGRATIONS", (*released, step))
     for _ in range(2):
         assert len(Study(tmp_path / "study").database.run("SELECT later FROM reviews")) == 2
+
+
+def test_a_stored_result_is_deleted_by_its_title_or_id(tmp_path, run):
+    unpack("0.1.0", tmp_path)
+    study, title = Study(tmp_path / "study"), "marker@1 on Marker, held out"
+    assert title in run("remove", "--result", title, "another", status=1).err
+    assert len(stored_findings(study)) == 2
+    [gone] = run("remove", "--result", title, "--json").json
+    [left] = stored_findings(study)
+    assert (gone["title"], read_findings(study, left).kind) == (title, "comparison")
+    (study.folder / "findings" / f"{left}.json").write_text("Damaged")
+    run("remove", "--result", left)
+    assert not stored_findings(study)
+
+
+def test_copied_features_become_the_studys_own_once_they_are_used(engine, add, model, tmp_path):
+    slide = add(planted.write_slide(tmp_path / "s.svs", planted.bands(3, 6), mpp=4, side=28))
+    extract(engine, slide, model.recipe)
+    other = Study(tmp_path / "other")
+    shutil.copytree(engine.study.folder / "features", other.folder / "features")
+    with Engine(other, download=False, readers=0) as there:
+        assert extract(there, slide, model.recipe).encoded == 0
+    assert other.recipes() == [model.recipe]

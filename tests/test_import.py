@@ -196,7 +196,7 @@ def test_a_big_file_keeps_every_row_and_starts_with_a_fair_sample(
     write(folder / "s.h5", features=cells.astype(np.float16), **overlapping if with_coords else {})
     recipe = import_features(study, folder, "x").recipe
     features = find_features(study, study.slides.find("s"), recipe)
-    rows = np.concatenate(list(features.chunks()))
+    rows = features.first(features.count)
     assert sorted(rows.tolist()) == cells.tolist()
     with h5py.File(features.path) as file:
         assert file["features"].dtype == np.float16

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import h5py
 import numpy as np
 
-from core.features.hdf5 import Outline, outline
+from core.features.hdf5 import Outline, outline, require_intact, row_sums, set_texts
 from core.features.sources import Source
 from core.features.store import FORMAT
 from core.files import digest, publishing, require_format, require_room
@@ -36,8 +36,9 @@ def read_receipt(path: Path) -> Receipt | None:
     try:
         with h5py.File(path, locking=False) as file:
             require_format(path, found=int(file.attrs["format"]), known=FORMAT)
+            require_intact(file)
             return Receipt(**json.loads(file.attrs["receipt"]))
-    except (OSError, KeyError, TypeError, ValueError):
+    except (OSError, KeyError, TypeError, ValueError, RuntimeError):
         return None
 
 
@@ -49,39 +50,48 @@ def write_imported(path: Path, source: Source, recipe: Recipe, origin: str) -> R
         order = even_order(source.coords, max(1, int(source.frame.step or 1)))
         frame, positions = asdict(source.frame), hashlib.sha256(source.coords.tobytes()).hexdigest()
 
-    def outlined(values: str) -> tuple[Outline, Receipt]:
+    def outlined(values: str, sums: np.ndarray | None = None) -> tuple[Outline, Receipt]:
         receipt = Receipt(count, origin, digest(recipe.key, values, positions, frame))
 
         def describe(file: h5py.File) -> None:
-            file.attrs.update(
-                format=FORMAT,
+            file.attrs["format"] = FORMAT
+            set_texts(
+                file,
                 recipe=json.dumps(asdict(recipe)),
                 digest=values,
                 receipt=json.dumps(asdict(receipt)),
             )
             if source.coords is not None:
                 file["coords"] = source.coords[order]
-                file["coords"].attrs["frame"] = json.dumps(frame)
+                set_texts(file["coords"], frame=json.dumps(frame))
 
-        return outline((count, source.dimensions), source.dtype, describe), receipt
+        return outline((count, source.dimensions), source.dtype, describe, sums), receipt
 
     # All digests are of one length, so any of them tells where the rows will go.
     planned, _ = outlined(digest())
     with publishing(path) as draft, draft.open("wb") as file:
         require_room(path.parent, planned.stop)
-        around, receipt = outlined(_scatter(source, file, planned.start, np.argsort(order)))
+        around, receipt = outlined(*_scatter(source, file, planned.start, np.argsort(order)))
         around.write(file)
+    path.with_suffix(".damaged").unlink(missing_ok=True)
     return receipt
 
 
-def _scatter(source: Source, file: BinaryIO, offset: int, places: np.ndarray) -> str:
-    """Reads in the source's order, which suits compressed files. Returns the values' digest."""
+def _scatter(
+    source: Source, file: BinaryIO, offset: int, places: np.ndarray
+) -> tuple[str, np.ndarray]:
+    """Reads in the source's order, which suits compressed files.
+
+    Returns the values' digest, and the sum of each stored row.
+    """
     values, done = hashlib.sha256(), 0
+    sums = np.empty(len(places), f"<u{np.dtype(source.dtype).itemsize}")
     fits = len(places) * source.dimensions * np.dtype(source.dtype).itemsize <= MAX_HELD_BYTES
     held = np.empty((len(places) if fits else 0, source.dimensions), source.dtype)
     for rows in source.chunks():
         values.update(rows.astype("<f4", copy=False).data)
         own, done = places[done : done + len(rows)], done + len(rows)
+        sums[own] = row_sums(rows)
         if fits:
             held[own] = rows
             continue
@@ -90,4 +100,4 @@ def _scatter(source: Source, file: BinaryIO, offset: int, places: np.ndarray) ->
             file.write(row.data)
     file.seek(offset)
     file.write(held.data)
-    return digest(values.hexdigest(), source.dimensions)
+    return digest(values.hexdigest(), source.dimensions), sums

@@ -6,7 +6,7 @@ as float32. A batch that was cut short or damaged ends the journal. Several proc
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -37,11 +37,24 @@ def _sweep(folder: Path) -> None:
             path.unlink(missing_ok=True)
 
 
+def _lock(feature_path: Path) -> FileLock:
+    return FileLock(feature_path.parent / "locks" / feature_path.stem)
+
+
+def _exact_mark(feature_path: Path) -> Path:
+    """Says that somebody wants this precision, even once another is finished."""
+    return feature_path.parent / "locks" / f"{feature_path.stem}.exact"
+
+
 class Journal:
-    def __init__(self, feature_path: Path, xy: np.ndarray) -> None:
-        self._feature_path = feature_path
+    def __init__(
+        self, feature_path: Path, xy: np.ndarray, *, kin: Sequence[Path] = (), exact: bool = False
+    ) -> None:
+        """`kin` are the same features in any precision. Unless `exact`, one of them will do."""
+        self._feature_path, self._kin = feature_path, kin
+        self._enough = {feature_path, *(() if exact else kin)}
         self._path = feature_path.with_suffix(".journal")
-        self._lock = FileLock(feature_path.parent / "locks" / feature_path.stem)
+        self._lock = _lock(feature_path)
         self._xy = xy
         self._by_key = np.argsort(_keys(xy))
         self._sorted_keys = _keys(xy)[self._by_key]
@@ -51,6 +64,8 @@ class Journal:
         _sweep(feature_path.parent)
         with self._locked():
             self._path.touch()
+            if exact:
+                _exact_mark(feature_path).touch()
 
     @property
     def stored(self) -> np.ndarray:
@@ -84,15 +99,21 @@ class Journal:
 
     @contextmanager
     def closing(self) -> Iterator[None]:
-        """Publish the feature file in this block; the journal goes once that has worked."""
+        """Publish the feature file in this block; the journals go once that has worked."""
         with self._locked():
             yield
             self._path.unlink(missing_ok=True)
+            _exact_mark(self._feature_path).unlink(missing_ok=True)
+        for path in self._kin:
+            if (journal := path.with_suffix(".journal")).exists():
+                with _lock(path):
+                    if not _exact_mark(path).exists():
+                        journal.unlink(missing_ok=True)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
         with storing(self._path), self._lock:
-            if self._feature_path.exists():
+            if any(path.exists() for path in self._enough):
                 raise FinishedElsewhere
             self._catch_up()
             yield

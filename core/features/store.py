@@ -4,15 +4,15 @@ import json
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from core.errors import MorphoscopeError, NoImage
-from core.features.hdf5 import outline, own_dataset
+from core.features.hdf5 import outline, own_dataset, require_intact, row_sums, set_texts
 from core.features.placing import Frame, NoMap, Placed, place
 from core.files import digest, publishing, require_format
 from core.recipe import Recipe
@@ -54,9 +54,12 @@ class FeatureFile:
     """Of the encoder's arithmetic. Unknown for imported features."""
     _dtype: np.dtype
     _offset: int
+    _sums_offset: int
     _stamp: tuple[int, int]
     _study: Study
     _slide: Slide
+    _checked: np.ndarray = field(compare=False)
+    """Training reads each row many times, and only the first pays for its checksum."""
 
     def layout(self, decoders: Decoders | None = None) -> Layout:
         """Imported coordinates are checked against the tissue, which `decoders` may have to find.
@@ -91,14 +94,23 @@ class FeatureFile:
         """As float32. The dataset is contiguous, and a plain read is far quicker than HDF5's."""
         start, stop, _ = slice(start, stop).indices(self.count)
         rows = np.empty((max(0, stop - start), self.dimensions), self._dtype)
+        size, checked = self._dtype.itemsize, self._checked[start:stop]
+        sums = np.empty(0 if checked.all() else len(rows), f"<u{size}")
         with self.path.open("rb") as file:
-            file.seek(self._offset + start * self.dimensions * self._dtype.itemsize)
+            file.seek(self._offset + start * self.dimensions * size)
             whole = file.readinto(rows.data) == rows.nbytes
+            if len(sums):
+                file.seek(self._sums_offset + start * size)
+                file.readinto(sums.data)
             if not whole or _stamp(os.fstat(file.fileno())) != self._stamp:
                 raise MorphoscopeError(
                     f"The features of {self._slide.name} were replaced or cut short while in use. "
                     "Start again."
                 )
+        if len(sums) and not np.array_equal(row_sums(rows), sums):
+            _set_aside(self.path, self._slide)
+            raise _damaged(self.path, self._slide)
+        checked[:] = True
         if rows.dtype == np.float16 and rows.size > 1:
             import cv2
 
@@ -108,10 +120,6 @@ class FeatureFile:
 
     def first(self, count: int) -> np.ndarray:
         return self.rows(0, count)
-
-    def chunks(self) -> Iterator[np.ndarray]:
-        for start in range(0, self.count, CHUNK_ROWS):
-            yield self.rows(start, start + CHUNK_ROWS)
 
 
 def feature_path(
@@ -141,11 +149,24 @@ def find_features(
             try:
                 return _open(path, study, slide)
             except DamagedFeatures:
-                logging.getLogger(__name__).warning(
-                    "The features of %s were damaged, and are set aside.", slide.name
-                )
-                path.replace(path.with_suffix(".damaged"))
+                _set_aside(path, slide)
     return None
+
+
+def _set_aside(path: Path, slide: Slide) -> None:
+    logging.getLogger(__name__).warning(
+        "The features of %s were damaged, and are set aside.", slide.name
+    )
+    # Another process may have found it first.
+    with suppress(FileNotFoundError):
+        path.replace(path.with_suffix(".damaged"))
+
+
+def _damaged(path: Path, slide: Slide) -> DamagedFeatures:
+    remedy = f"Delete {path}, and import" if path.exists() else f"{path} is set aside: import"
+    return DamagedFeatures(
+        f"The features of {slide.name} are damaged. {remedy} or extract them again."
+    )
 
 
 def _open(path: Path, study: Study, slide: Slide) -> FeatureFile:
@@ -154,9 +175,21 @@ def _open(path: Path, study: Study, slide: Slide) -> FeatureFile:
         (count, dimensions), offset = features.shape, int(features.id.get_offset())
         if features.dtype not in ("<f4", "<f2") or offset + features.nbytes > stamp[0]:
             raise ValueError("The rows cannot be read by their offsets.")
-        precision = str(file.attrs.get("precision", "")) or None
+        require_intact(file)
+        if (sums := own_dataset(file, "row_sums")).shape != (count,):
+            raise ValueError("The rows do not each have a sum.")
         return FeatureFile(
-            path, count, dimensions, precision, features.dtype, offset, stamp, study, slide
+            path=path,
+            count=count,
+            dimensions=dimensions,
+            precision=bytes(file.attrs.get("precision", b"")).decode() or None,
+            _dtype=features.dtype,
+            _offset=offset,
+            _sums_offset=int(sums.id.get_offset()),
+            _stamp=stamp,
+            _study=study,
+            _slide=slide,
+            _checked=np.zeros(count, bool),
         )
 
 
@@ -173,10 +206,7 @@ def _opened(path: Path, slide: Slide) -> Iterator[h5py.File]:
                 f"The features of {slide.name} cannot be read ({os.strerror(error.errno)}). "
                 f"Check {path}."
             ) from error
-        raise DamagedFeatures(
-            f"The features of {slide.name} are damaged. Delete {path}, and import or extract "
-            "them again."
-        ) from error
+        raise _damaged(path, slide) from error
 
 
 def _places(file: h5py.File, name: str, count: int | None = None) -> h5py.Dataset:
@@ -205,8 +235,9 @@ def write_features(
     path: Path, layout: Layout, chunks: Iterable[np.ndarray], *, recipe: Recipe, precision: str
 ) -> None:
     def describe(file: h5py.File) -> None:
-        file.attrs.update(
-            format=FORMAT,
+        file.attrs["format"] = FORMAT
+        set_texts(
+            file,
             recipe=json.dumps(asdict(recipe)),
             precision=precision,
             warnings=json.dumps(layout.warnings),
@@ -215,10 +246,12 @@ def write_features(
         file["coords"].attrs["patch_size_level0"] = layout.side_px
 
     with publishing(path) as draft, draft.open("wb") as file:
-        for number, chunk in enumerate(chunks):
-            if number == 0:
-                around = outline((len(layout.xy), chunk.shape[1]), chunk.dtype, describe)
-                around.write(file)
-                file.seek(around.start)
-            file.write(np.ascontiguousarray(chunk).data)
+        sums: list[np.ndarray] = []
+        for chunk in map(np.ascontiguousarray, chunks):
+            if not sums:
+                shape = len(layout.xy), chunk.shape[1]
+                file.seek(outline(shape, chunk.dtype, describe).start)
+            file.write(chunk.data)
+            sums.append(row_sums(chunk))
+        outline(shape, chunk.dtype, describe, np.concatenate(sums)).write(file)
     path.with_suffix(".damaged").unlink(missing_ok=True)

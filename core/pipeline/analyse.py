@@ -7,7 +7,7 @@ import numpy as np
 
 from core.errors import MorphoscopeError, NoTissue
 from core.features.bags import Bag
-from core.features.store import find_features
+from core.features.store import DamagedFeatures, find_features
 from core.pipeline.engine import Engine
 from core.pipeline.loading import load
 from core.pipeline.regions import patches_in_use
@@ -25,6 +25,18 @@ def analyse(engine: Engine, slide: Slide, model: Model, *, progress: Progress = 
     finished = files.read_finished()
     if finished and not (finished.summary["side_px"] and _can_mend_index(engine, slide, model)):
         return finished
+    try:
+        return _paint(engine, slide, model, files, progress)
+    except DamagedFeatures:
+        if model.recipe.imported:
+            raise
+    # Reading them has set them aside, so now they are made again.
+    return _paint(engine, slide, model, files, progress)
+
+
+def _paint(
+    engine: Engine, slide: Slide, model: Model, files: MapFiles, progress: Progress
+) -> SlideMap:
     from core.pipeline.indexing import Indexer
     from core.pipeline.painter import Painter
 

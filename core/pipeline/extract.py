@@ -14,6 +14,7 @@ import numpy as np
 from core.errors import MorphoscopeError, NoTissue, SlideError
 from core.features.journal import FinishedElsewhere, Journal
 from core.features.store import (
+    PRECISIONS,
     FeatureFile,
     Layout,
     feature_path,
@@ -102,6 +103,7 @@ def extract(
             work.publish()
         except FinishedElsewhere:
             continue
+    engine.study.adopt_recipe(recipe)
     return Extraction(features, encoded)
 
 
@@ -124,6 +126,7 @@ def sample(
             work.publish()
         except FinishedElsewhere:
             continue
+    engine.study.adopt_recipe(recipe)
     return features.first(count), lambda: features.layout(engine.decoders).taken(slice(count))
 
 
@@ -154,7 +157,8 @@ class _Work:
             )
         self.encoder = engine.encoder(recipe, exact=exact, progress=progress)
         self.path = feature_path(engine.study, slide, recipe, self.encoder.precision, extra)
-        self.journal = Journal(self.path, self.layout.xy)
+        kin = [feature_path(engine.study, slide, recipe, one, extra) for one in PRECISIONS]
+        self.journal = Journal(self.path, self.layout.xy, kin=kin, exact=exact)
         self._done = self._total = 0
 
     def first(self, count: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A model's per-patch results on one slide: a safetensors file that the browser reads as it is."""
 
 import json
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,13 @@ class SlideMap:
     summary: dict[str, Any]
 
 
+def _crc32(arrays: dict[str, np.ndarray], summary: str) -> str:
+    crc = zlib.crc32(summary.encode())
+    for name, array in sorted(arrays.items()):
+        crc = zlib.crc32(f"{name} {array.dtype}".encode() + array.tobytes(), crc)
+    return str(crc)
+
+
 class MapFiles:
     """The finished map has a file of its own, so that no running job can overwrite it."""
 
@@ -42,7 +50,8 @@ class MapFiles:
     def write(self, slide_map: SlideMap) -> None:
         complete, summary = slide_map.summary["complete"], json.dumps(slide_map.summary)
         with publishing(self.finished if complete else self.running) as draft:
-            metadata = {"format": str(FORMAT), "summary": summary}
+            crc32 = _crc32(slide_map.arrays, summary)
+            metadata = {"format": str(FORMAT), "summary": summary, "crc32": crc32}
             draft.write_bytes(safetensors.numpy.save(slide_map.arrays, metadata))
             if complete:
                 # Before the file: if this process dies between the two, the map is made again.
@@ -60,7 +69,9 @@ class MapFiles:
                 metadata, names = file.metadata(), file.keys()
                 require_format(self.finished, found=int(metadata["format"]), known=FORMAT)
                 arrays = {name: file.get_tensor(name) for name in names}
-        except (FileNotFoundError, safetensors.SafetensorError):
+            if _crc32(arrays, metadata["summary"]) != metadata["crc32"]:
+                return None
+        except (FileNotFoundError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
             return None
         return SlideMap(arrays, json.loads(metadata["summary"]))
 

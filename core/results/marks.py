@@ -35,6 +35,6 @@ def _imported_digest(path: Path, version: str | None) -> frozenset[str]:
     """Remembered until the next import, since opening thousands of files takes seconds."""
     try:
         with h5py.File(path, locking=False) as file:
-            return frozenset([str(file.attrs["digest"])])
-    except (OSError, KeyError):
+            return frozenset([bytes(file.attrs["digest"]).decode()])
+    except (OSError, KeyError, TypeError, ValueError, RuntimeError):
         return frozenset()

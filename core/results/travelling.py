@@ -17,7 +17,7 @@ import safetensors.numpy
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from core.errors import MorphoscopeError
-from core.files import publishing
+from core.files import publishing, require_format
 from core.results.identifiers import without_identifiers
 from core.results.models import Model, Models
 from core.results.palette import COLOUR_PATTERN
@@ -120,12 +120,20 @@ def read_examples(model: Model) -> list[list[bytes]]:
     """Each prototype's JPEG pictures, if somebody put them in."""
     path, examples = model.folder / EXAMPLES, [list[bytes]() for _ in model.shares]
     with suppress(OSError, safetensors.SafetensorError, KeyError):
-        if 0 < path.stat().st_size <= MAX_FILE_BYTES:
+        if 0 < path.stat().st_size <= MAX_FILE_BYTES and _examples_format(path) <= FORMAT:
             stored = safetensors.numpy.load(path.read_bytes())
             for index, pictures in enumerate(examples):
                 keys = (_key(model, index, place) for place in range(MAX_EXAMPLES))
                 pictures += [stored[key].tobytes() for key in keys if key in stored]
     return examples
+
+
+def _examples_format(path: Path) -> int:
+    with suppress(OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
+        if 0 < path.stat().st_size <= MAX_FILE_BYTES:
+            with safetensors.safe_open(path, "numpy") as file:
+                return int(file.metadata()["format"])
+    return FORMAT
 
 
 def write_examples(model: Model, examples: Sequence[Sequence[bytes]]) -> None:
@@ -134,14 +142,16 @@ def write_examples(model: Model, examples: Sequence[Sequence[bytes]]) -> None:
             f"This study has no pictures of the prototypes of {model.name}. "
             "Analyse some slides with it first."
         )
+    path = model.folder / EXAMPLES
+    require_format(path, found=_examples_format(path), known=FORMAT)
     arrays = {
         _key(model, index, place): np.frombuffer(picture, np.uint8)
         for index, pictures in enumerate(examples)
         for place, picture in enumerate(pictures)
     }
     try:
-        with publishing(model.folder / EXAMPLES) as draft:
-            draft.write_bytes(safetensors.numpy.save(arrays))
+        with publishing(path) as draft:
+            draft.write_bytes(safetensors.numpy.save(arrays, {"format": str(FORMAT)}))
     except OSError as error:
         raise _unwritable(model, error) from error
 

@@ -12,26 +12,30 @@ import tomllib
 import uuid
 import zipfile
 from contextlib import chdir, closing
-from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
 
+from core.encoders.weights import fetch
 from core.evaluation.cohort import Question
 from core.evaluation.external import Evaluation
+from core.evaluation.methods import Plan
+from core.features.bags import Bag
 from core.features.store import find_features
 from core.heads.settings import TrainingSettings
 from core.ihc.manual import align_by_points
 from core.pipeline.analyse import analyse
+from core.pipeline.compare import compare
 from core.pipeline.engine import Engine
 from core.pipeline.evaluate import evaluate
 from core.pipeline.importing import import_features
 from core.pipeline.loading import load
 from core.pipeline.train import train
+from core.recipe import Recipe
 from core.results.models import Models
 from core.results.naming import describe
-from core.results.travelling import keep_copies
+from core.results.travelling import keep_copies, write_examples
 from core.study.annotations import amend_annotation
 from core.study.intake import add_paths
 from core.study.people import Person, Role
@@ -39,6 +43,7 @@ from core.study.reviews import amend_review
 from core.study.study import DATABASE, Study
 from tests import planted
 from tests.serving import PASSWORD
+from tests.slide_files import PINK, plain_jpeg
 from tests.small_cohort import add_cohort
 from tests.tiny_encoder import write_tiny_encoder
 
@@ -49,18 +54,20 @@ AUTHOR = Person("Dr Müller", Role.editor)
 def head_logits(study, model, slide):
     """Of every head, since the call itself may rest on only one."""
     classifier, features = load(model, "cpu")[1], find_features(study, slide, model.recipe)
-    return classifier.explain(classifier.patches_of(features.chunks())).head_logits
+    return classifier.explain(classifier.patches_of(Bag([features]).chunks())).head_logits
 
 
 def build(engine):
     """In the working directory. Returns the calls."""
     study, models = engine.study, Models(Path("models"))
     slides = add_cohort(study, engine.decoders, Path("slides"))
-    write_tiny_encoder("tiny-encoder")
-    recipe = replace(engine.recipe("./tiny-encoder"), encoder="./tiny-encoder")
+    weights = fetch(str(write_tiny_encoder("tiny-encoder")), download=False)
+    # Not its whole path, which would name this machine.
+    study.note_recipe(recipe := Recipe("./tiny-encoder", weights.revision))
     settings = TrainingSettings(folds=3, prototypes=3)
     model = train(engine, models, "marker", Question("Marker", "Pos"), recipe, settings).model
     evaluate(engine, model, Evaluation(held_out=True))
+    compare(engine, Question("Marker", "Pos"), [recipe], Plan(heads=["linear"], folds=3))
 
     Path("given").mkdir()
     with h5py.File("given/s2.h5", "w") as file:
@@ -87,6 +94,7 @@ def build(engine):
         study, model, 0, {"name": "Pale", "description": "Größer"}, seen={}, author=AUTHOR.name
     )
     keep_copies(study, model)
+    write_examples(model, [[plain_jpeg(PINK)], [], []])
     study.database.run("INSERT INTO views VALUES (1, 'First', ?)", f"slide={slides[0].id}")
 
     stained = planted.write_slide(Path("slides/s0-ER.svs"), seed=99, mpp=4, side=28)
@@ -106,7 +114,8 @@ def pack(root, study, archive):
             copy.execute(query, (f"/slides/{name}.svs", slide_id))
         copy.execute("VACUUM")
         copy.execute("PRAGMA journal_mode = WAL")
-    shutil.rmtree(root / "study" / "features" / "locks")
+    for passing in ("features/locks", "comparisons"):
+        shutil.rmtree(root / "study" / passing)
     found = [*root.glob("study/*/**/*"), *root.glob("models/*/*/*"), *root.glob("slides/*")]
     files = {path.relative_to(root).as_posix(): path for path in sorted(found) if path.is_file()}
     files |= {f"study/{DATABASE}": whole, "calls.json": root / "calls.json"}
