@@ -123,6 +123,7 @@ def _source(context: Context, start: str) -> dict[str, object]:
     if start.startswith(_MODEL):
         model = context.models.find(start.removeprefix(_MODEL))
         if not owner:
+            context.study.require_allowed(model.recipe)
             require_at_hand(model.recipe, model.recipe.revision)
         return {"keep": str(model.folder), "download": owner}
     if start in held:
