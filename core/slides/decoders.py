@@ -101,10 +101,11 @@ class Decoders:
         _reap(self._children[slot])
 
     def _run(self, slot: int, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
-        request, file = _packed((fn, args, CALL_LIMIT_S)), _file_among(args)
+        request = _packed((fn, args, CALL_LIMIT_S))
+        name, file = _subject(args)
         with self._lock:
             if file in self._hung:
-                raise _hung(file)
+                raise _hung(name)
         if self._closed or self._children[slot].poll() is not None:
             self._replace(slot)
         child = self._children[slot]
@@ -119,9 +120,9 @@ class Decoders:
                 if file:
                     with self._lock:
                         self._hung[file] = None
-                raise _hung(file) from None
+                raise _hung(name) from None
             raise SlideError(
-                f"{_subject(file)} crashed the image decoder (exit status {child.returncode}). "
+                f"{name} crashed the image decoder (exit status {child.returncode}). "
                 "The file is probably damaged: copy or export it again."
             ) from None
         error, result = _unpacked(reply)
@@ -141,20 +142,19 @@ def _stopped() -> SlideError:
     return SlideError("Slide reading has stopped because Morphoscope is closing.")
 
 
-def _hung(file: Path | None) -> SlideError:
+def _hung(name: str) -> SlideError:
     return SlideError(
-        f"{_subject(file)} gave no answer in {CALL_LIMIT_S / 60:g} minutes. Check its drive, or "
+        f"{name} gave no answer in {CALL_LIMIT_S / 60:g} minutes. Check its drive, or "
         f"copy or export it again; then try again in {HUNG_FOR_S / 60:g} minutes."
     )
 
 
-def _file_among(args: tuple[Any, ...]) -> Path | None:
-    first = next((arg for arg in args if isinstance(arg, SlideInfo | Path)), None)
-    return Path(first.path) if isinstance(first, SlideInfo) else first
-
-
-def _subject(file: Path | None) -> str:
-    return file.name if file else "A slide"
+def _subject(args: tuple[Any, ...]) -> tuple[str, Path | None]:
+    """The name and the file that a call is about."""
+    for arg in args:
+        if isinstance(arg, SlideInfo | Path):
+            return arg.name, arg if isinstance(arg, Path) else Path(arg.path)
+    return "A slide", None
 
 
 def _spawn() -> subprocess.Popen[bytes]:
