@@ -54,6 +54,11 @@ def train(
 
     settings = TrainingSettings(head, preset, loss, seed, folds, prototypes)
     with working(study, models_folder) as (engine, progress):
+        if keep and asked and "encoder" not in asked:
+            # Changing its recipe looks the encoder up as though the user had named it.
+            study.require_allowed(keep.recipe)
+        elif keep and asked.get("encoder") == keep.recipe.encoder and not keep.recipe.imported:
+            study.allow(keep.recipe.encoder)
         if keep:
             asked = {"encoder": keep.recipe.encoder} | asked
         if keep and asked == {"encoder": keep.recipe.encoder}:

@@ -504,3 +504,11 @@ def test_a_strangers_model_puts_nothing_in_a_page_and_names_no_other_folder(clin
 
 def test_a_strangers_words_cannot_steer_a_terminal(run, models):
     assert "\x1b" not in run("predict", "\x1b]0;title\x07", status=1).err
+
+
+def test_training_on_a_strangers_prototypes_does_not_name_their_encoder(run, clinic, monkeypatch):
+    monkeypatch.setattr("core.pipeline.engine.canonical", lambda _: pytest.fail("Looked for"))
+    republished(clinic.models, clinic.models.find("marker"), recipe=Recipe("/planted/a", "a"))
+    folders = ("--study", clinic.study.folder, "--models", clinic.models.folder)
+    asked = ("--target", "Marker", "--positive", "Pos", "--patch-um", 200)
+    assert "--allow-encoder" in run("train", "theirs", *asked, *folders, status=1).err
