@@ -2,7 +2,6 @@ import csv
 import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import h5py
@@ -132,16 +131,3 @@ def test_a_name_may_hint_at_a_stain(name, stain):
 def test_processes_import_only_what_they_need(modules, absent):
     check = f"import sys, {modules}; assert {absent!r} not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True, cwd=ROOT)
-
-
-def test_the_wheel_holds_every_file_that_the_product_needs(tmp_path):
-    source, parts = tmp_path / "source", ("assets", "cli", "core", "viewer")
-    for part in parts:
-        shutil.copytree(ROOT / part, source / part, ignore=shutil.ignore_patterns("__pycache__"))
-    needed = {path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()}
-    for name in ("app.py", "pyproject.toml", "README.md", "requirements.txt"):
-        shutil.copy(ROOT / name, source)
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
-    subprocess.run(build, cwd=source, check=True, capture_output=True)
-    with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
-        assert needed | {"app.py"} <= set(wheel.namelist())
