@@ -1,9 +1,11 @@
 """What the benchmarks share: slides, models and servers, each made when it is first wanted."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
@@ -63,6 +65,14 @@ class Bench:
         if model:
             study.set("model", model.reference)
         return study
+
+    def copies(self, sources: Sequence[tuple[str, Path]]) -> Path:
+        """A folder. Each copy ends in padding of its own length, so no two share any cache."""
+        folder = self._folder()
+        for number, (name, source) in enumerate(sources):
+            with shutil.copyfile(source, folder / f"{name}-{number}.svs").open("ab") as file:
+                file.write(bytes(number))
+        return folder
 
     def command(self, study: Study, *arguments: str) -> str:
         models = {"MORPHOSCOPE_MODELS": str(self.models.folder)}

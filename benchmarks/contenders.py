@@ -72,9 +72,9 @@ def plain(job):
     @torch.inference_mode()
     def run(count, batch, workers, compiled):
         options = {"num_workers": workers, "pin_memory": device == "cuda"}
-        with torch.autocast("cuda", enabled=device == "cuda"):
+        with torch.autocast("cuda", enabled=job["half"]):
             for pixels in torch.utils.data.DataLoader(Patches(job, count), batch, **options):
-                model(pixels.to(device)).cpu()
+                model(pixels.to(device, non_blocking=True)).cpu()
 
     return race(run, job, compiling=False)
 
@@ -101,7 +101,7 @@ def lazyslide(job):
             tile_key="timed",
             transform=transform(),
             device=job["device"],
-            amp=job["device"] == "cuda",
+            amp=job["half"],
             batch_size=batch,
             num_workers=workers,
             pbar=False,
@@ -120,7 +120,7 @@ def race(run, job, *, compiling):
         return count / (time.perf_counter() - started)
 
     run(1, 1, 0, False)
-    trial = max(job["batches"]) if job["device"] == "cpu" else job["count"]
+    trial = max(job["batches"]) if job["device"] == "cpu" else job["count"] // 4
     choices = itertools.product(job["batches"], job["workers"], [False])
     best = max(choices, key=lambda settings: per_s(trial, settings))
     finalists = [best]
@@ -147,11 +147,18 @@ def morphoscope(job):
             if stage == ENCODING and done and not self.first:
                 self.ready, self.first = time.perf_counter(), done
 
+    if "compile_after_s" in job:
+        from core.encoders import cuda
+
+        cuda.COMPILE_AFTER_S = job["compile_after_s"]
     study, watch = Study(Path(job["study"])), Stopwatch()
     with Engine(study, download=False, runtimes=Path(job["models"])) as engine:
         recipe = engine.recipe(job["encoder"])
-        rows, _ = sample(engine, study.slides.all()[0], recipe, job["count"], progress=watch)
-        rate = (len(rows) - watch.first) / (time.perf_counter() - watch.ready)
+        engine.ahead.expect(slides := study.slides.all())
+        done = 0
+        for slide in slides:
+            done += len(sample(engine, slide, recipe, job["count"] - done, progress=watch)[0])
+        rate = (done - watch.first) / (time.perf_counter() - watch.ready)
         precision = engine.encoder(recipe).precision
     return {"ready_s": watch.ready - STARTED, "per_s": rate, "settings": precision}
 

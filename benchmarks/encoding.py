@@ -28,20 +28,16 @@ ENCODERS = {
     "resnet50": ("ResNet-50", 256, 1.8),
     "vit-l": ("ViT-L/16, random weights", 24, 2.0),
 }
-GPU_PATCHES = 3072
+GPU_SLIDES = 10
 H100_PER_S = 3000
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    if not (lazyslide := os.environ.get("LAZYSLIDE_PYTHON")):
-        yield Row("LazySlide", "not run: LAZYSLIDE_PYTHON is not set", "run", False)
     study = bench.study(bench.slide)
     with Engine(study, download=False) as engine:
         layout = plan(engine, study.slides.all()[0], Recipe("nothing", ""))
-    device, total = best_device(), len(layout.xy)
-    cpu = device == "cpu"
+    device = best_device()
     for name in os.environ.get("ENCODERS", " ".join(ENCODERS)).split():
-        title, count, floor = ENCODERS[name]
         encoder = str(write_random_vit(bench.scratch / name)) if name == "vit-l" else name
         job = {
             "slide": str(bench.slide),
@@ -51,31 +47,65 @@ def measure(bench: Bench) -> Iterator[Row]:
             "weights": str(fetch(encoder, download=True).path),
             "models": str(bench.models.folder),
             "device": device,
-            "count": count if cpu else min(GPU_PATCHES, total // 256 * 256),
-            "batches": ([2, 8] if name == "vit-l" else [2, 8, 32]) if cpu else [64, 256],
-            "workers": [0, 1] if cpu else [4, psutil.cpu_count()],
+            "half": device == "cuda",
             "layout": "channels_last" if name == "resnet50" else "contiguous_format",
-            "compile": bool(shutil.which("c++")),
         }
-        first = _run(bench, sys.executable, "morphoscope", job | {"count": 16})
-        results = {"Plain loop": _run(bench, sys.executable, "plain", job)}
-        ours = _run(bench, sys.executable, "morphoscope", job | {"count": 2 * job["count"]})
-        if lazyslide:
-            results["LazySlide"] = _run(bench, lazyslide, "lazyslide", job)
-        peer_s = min(_whole_s(result, total) for result in results.values())
-        for who, result in ({title: ours} | results).items():
-            rate, settings = result["per_s"], result["settings"]
-            whole = f"{_whole_s(result, total):,.0f} s for {total:,}"
-            yield Row(f"{who} ({settings})", f"{rate:,.3g} patches/s, {whole}")
-        yield at_least("Ratio to the faster peer", peer_s / _whole_s(ours, total), floor, "×")
-        yield noted("Compiling and checking, once", first["ready_s"] - ours["ready_s"], "s")
-        if name == "vit-l" and not cpu:
-            yield at_least("Patches a second, for an H100", ours["per_s"], H100_PER_S, "")
+        yield from (_on_gpu if device == "cuda" else _on_cpu)(bench, name, job)
 
 
-def _run(bench: Bench, python: str, contender: str, job: dict) -> dict:
+def _on_cpu(bench: Bench, name: str, job: dict) -> Iterator[Row]:
+    if not (lazyslide := os.environ.get("LAZYSLIDE_PYTHON")):
+        yield Row("LazySlide", "not run: LAZYSLIDE_PYTHON is not set", "run", False)
+    (title, count, floor), total = ENCODERS[name], len(job["xy"])
+    job = job | {
+        "count": count,
+        "batches": [2, 8] if name == "vit-l" else [2, 8, 32],
+        "workers": [0, 1],
+        "compile": bool(shutil.which("c++")),
+    }
+    first = _run(bench, "morphoscope", job | {"count": 16})
+    results = {"Plain loop": _run(bench, "plain", job)}
+    ours = _run(bench, "morphoscope", job | {"count": 2 * count})
+    if lazyslide:
+        results["LazySlide"] = _run(bench, "lazyslide", job, python=lazyslide)
+    peer_s = min(_whole_s(result, total) for result in results.values())
+    for who, result in ({title: ours} | results).items():
+        rate, settings = result["per_s"], result["settings"]
+        whole = f"{_whole_s(result, total):,.0f} s for {total:,}"
+        yield Row(f"{who} ({settings})", f"{rate:,.3g} patches/s, {whole}")
+    yield at_least("Ratio to the faster peer", peer_s / _whole_s(ours, total), floor, "×")
+    yield noted("Compiling and checking, once", first["ready_s"] - ours["ready_s"], "s")
+
+
+def _on_gpu(bench: Bench, name: str, job: dict) -> Iterator[Row]:
+    """One slide takes a second, so this is a cohort, with all that happens between its slides."""
+    (title, _, floor), xy, cores = ENCODERS[name], job["xy"], psutil.cpu_count()
+    cohort = bench.copies([("slide", bench.slide)] * GPU_SLIDES)
+    job = job | {"xy": xy * GPU_SLIDES, "count": len(xy) * GPU_SLIDES}
+    half = _run(bench, "plain", job | {"batches": [128, 256], "workers": [cores // 2, cores]})
+    few = {"half": False, "count": len(xy), "batches": [128], "workers": [cores // 4]}
+    single = _run(bench, "plain", job | few)
+    early = _run(bench, "morphoscope", job, slides=cohort)
+    ours = _run(bench, "morphoscope", job | {"compile_after_s": -1}, slides=cohort)
+    yield noted(f"{title}, at first", early["per_s"], "patches/s")
+    least = H100_PER_S if name == "vit-l" else 0
+    yield at_least("Once compiled (the target is an H100's)", ours["per_s"], least, "patches/s")
+    yield noted("Start, to the first features", early["ready_s"], "s")
+    yield noted("Compiling", ours["ready_s"] - early["ready_s"], "s")
+    for kind, peer in (("float32", single), ("autocast", half)):
+        yield noted(f"Plain loop ({kind}, {peer['settings']})", peer["per_s"], "patches/s")
+        yield at_least("Ratio to it", ours["per_s"] / peer["per_s"], floor, "×")
+
+
+def _run(
+    bench: Bench,
+    contender: str,
+    job: dict,
+    python: str = sys.executable,
+    slides: Path | None = None,
+) -> dict:
     file = bench.scratch / "job.json"
-    file.write_text(json.dumps(job | {"study": str(bench.study(bench.slide).folder)}))
+    file.write_text(json.dumps(job | {"study": str(bench.study(slides or bench.slide).folder)}))
     command, path = [python, str(CONTENDERS), contender, str(file)], {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(
         command, env=os.environ | path, capture_output=True, text=True, check=False

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shutil
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -190,17 +189,11 @@ def measure(bench: Bench) -> Iterator[Row]:
 
 
 def _study(bench: Bench) -> Study:
-    """Each copy ends in padding of its own length, so no two share a cached tile or a feature."""
     sources = [("jpeg", bench.slide)] * VIEWERS
     if bench.real_data:
         other = bench.real_data / "formats" / "tcga-cr-7395-01a-01-ts1.svs"
         sources[:JPEG_2000_SLIDES] = [("jpeg2000", other)] * JPEG_2000_SLIDES
-    folder = bench.scratch / "load"
-    folder.mkdir()
-    for number, (codec, source) in enumerate(sources):
-        with shutil.copyfile(source, folder / f"{codec}-{number}.svs").open("ab") as file:
-            file.write(bytes(number))
-    study = bench.study(folder)
+    study = bench.study(bench.copies(sources))
     study.slides.describe([slide.id for slide in study.slides.all() if not slide.mpp], mpp=0.5)
     return study
 
