@@ -23,6 +23,8 @@ export const comparison = {
 
 const listeners = [];
 let [stains, turn, heId] = [[], 0, null];
+/** Ids chosen and not yet shown. Pairing changes the slide's patient, which starts over meanwhile. */
+let awaited;
 
 export const onComparison = (listener) => listeners.push(listener);
 
@@ -53,6 +55,7 @@ async function loaded(listed) {
 /** Lists the sections anew, and shows those with these ids or, without any, of the stains seen last. */
 export async function choose(ids) {
   const mine = ++turn;
+  awaited = ids;
   while (mine === turn) {
     const lists = await get(`api/slides/${scene.slide.id}/sections`, { model: scene.model?.reference });
     if (mine !== turn) return;
@@ -60,6 +63,7 @@ export async function choose(ids) {
     const chosen = [...new Set(ids ? ids.map(find("id")) : stains.map(find("stain")))].filter(Boolean);
     const shown = await Promise.all(chosen.slice(-MAX_SHOWN).map(loaded));
     if (mine !== turn) return;
+    awaited = undefined;
     if (ids) stains = shown.map(({ stain }) => stain);
     compare({ ...lists, shown, chosen: true });
     if (shown.every((one) => one.transform || one.problem)) return;
@@ -76,7 +80,7 @@ export function startOver() {
   [heId, turn] = [scene.slide.id, turn + 1];
   if (Object.hasOwn(MODES, how)) comparison.mode = how;
   if (!sameSlide) compare({ sections: [], suggested: [], shown: [], points: null });
-  if (scene.slide.is_he && scene.slide.version) choose(ihc?.split("_"));
+  if (scene.slide.is_he && scene.slide.version) choose((sameSlide && awaited) || ihc?.split("_"));
 }
 
 export function paintPoints(context, stage, side) {
