@@ -13,7 +13,8 @@ from core.study.people import Role
 from core.study.reviews import reviews_of
 from tests import planted
 from tests.browser.conftest import PATIENCE_MS
-from tests.serving import PASSWORD, serving, until
+from tests.browser.serving import serving
+from tests.serving import PASSWORD, until
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from shapely.geometry import shape
 from core.pipeline.analyse import analyse
 from core.study.annotations import annotations_of
 from tests.browser.looking import set_view, settle, stage_pixels
-from tests.serving import serving, until
+from tests.browser.serving import serving
+from tests.serving import until
 from tests.test_annotations import AWKWARD, LINE, amend, draw
 from tests.test_geojson import RING, feature
 

@@ -10,7 +10,7 @@ from core.pipeline.analyse import analyse
 from core.results.maps import finished_summaries
 from tests import planted, slide_files
 from tests.browser.looking import on_stage, settle
-from tests.serving import serving
+from tests.browser.serving import serving
 
 EVEN_ATTENTION = """async () => {
   const { scene } = await import("./assets/app/viewer/scene.mjs");

@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
+from tests.browser.serving import serving
 from tests.cohorts import patients, write_cohort
-from tests.serving import serving
 
 
 def test_an_evaluation_and_a_comparison_from_their_dialogs(page, tmp_path, study, run):

@@ -13,8 +13,8 @@ from core.ihc.manual import align_by_points
 from core.results.maps import MapFiles
 from tests import planted
 from tests.browser.looking import on_stage, settle, stage_pixels
+from tests.browser.serving import serving
 from tests.cohorts import patients, write_cohort
-from tests.serving import serving
 
 POSITIVE = "<b>Pos</b>"
 

@@ -11,7 +11,7 @@ from core.prototypes.settings import DiscoverySettings
 from core.results.index import read_index
 from core.study.people import Role
 from tests.browser.looking import on_stage, settle
-from tests.serving import serving
+from tests.browser.serving import serving
 
 NAME = '=<img src=x>"壊死"$a$'
 TEXT = "<script>alert(1)</script>\nنخر & {{ 7 * 7 }}"

@@ -6,7 +6,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.browser.looking import legend_colours, set_view, settle, stage_pixels
-from tests.serving import serving
+from tests.browser.serving import serving
 
 NAME = '<script>"標本"/=SUM(A1)'
 

@@ -8,7 +8,8 @@ from core.results.models import Models
 from core.study.reviews import reviews_of
 from tests import planted
 from tests.browser.looking import on_stage, set_view, settle, stage_pixels
-from tests.serving import serving, until
+from tests.browser.serving import serving
+from tests.serving import until
 
 COMMENT = "<script>alert('x')</script> 壊死 =SUM(A1)"
 

@@ -12,7 +12,8 @@ from core.ihc.transform import read_registration
 from core.slides.pixels import read_overview
 from tests import planted
 from tests.browser.looking import on_stage, set_view, settle
-from tests.serving import serving, until
+from tests.browser.serving import serving
+from tests.serving import until
 
 PANE = "(await import('./assets/app/ihc/start.mjs')).panes[0].stage"
 STILL = f"""const pane = {PANE};

@@ -10,7 +10,7 @@ from core.demo.svs import write_svs
 from core.pipeline.analyse import analyse
 from tests import planted, slide_files
 from tests.browser.looking import legend_colours, on_stage, set_view, settle, stage_pixels
-from tests.serving import serving
+from tests.browser.serving import serving
 
 MARKS = [(0, 0), (22, 0), (11, 8), (0, 16), (22, 16)]
 
