@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test lint bench browser
+.PHONY: demo test pytest lint bench browser
 
 demo: $(VENV)/.app
 	$(BIN)/morphoscope demo
 
-test: lint browser
-	$(BIN)/pytest -n 2 --dist worksteal
+# A cold mypy keeps one core busy, so the tests start beside it.
+test: browser
+	@$(MAKE) --no-print-directory -j2 lint pytest
+
+# The tests start hundreds of processes, which should not each compile the source again.
+pytest: $(VENV)/.test
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -22,7 +27,8 @@ bench: $(VENV)/.bench browser
 # A browser on PATH; else Debian's, as root; else Playwright's own.
 browser: $(VENV)/.test
 	@$(BIN)/python -m tests.browser.chromium \
-	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium \
+	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq \
+	     && apt-get install -y -qq chromium chromium-headless-shell \
 	     && $(BIN)/python -m tests.browser.chromium; } \
 	|| $(BIN)/playwright install chromium
 
