@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cli.output import TerminalProgress, finish
+from cli.output import TerminalProgress, finish, say
 from cli.slides import follow
 from core.errors import EncoderError, MorphoscopeError
 from core.study.slides import Slide
@@ -68,7 +68,10 @@ def results_of(
 
 def chosen_slides(study: Study, names: Sequence[str] | None, failures: list[str]) -> list[Slide]:
     unreadable = follow(study).unreadable
-    slides = [] if names else [slide for slide in study.slides.all() if slide.is_he]
+    every = [] if names else study.slides.all()
+    slides = [slide for slide in every if slide.is_he]
+    if odd := [slide.name for slide in every if not slide.brightfield]:
+        say(f"Left out as not brightfield colour: {len(odd):,} of the images, such as {odd[0]}.")
     for name in dict.fromkeys(names or ()):
         try:
             slides.append(study.slides.find(name))

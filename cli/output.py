@@ -105,7 +105,7 @@ class TerminalProgress(Progress):
         if _err.is_terminal:
             self._bars.stop()
         if kind is KeyboardInterrupt:
-            say("Stopped. What was finished is kept: repeat the command to carry on.")
+            say("Stopped. Finished features are kept: repeat the command to go on from them.")
         if self._encode_s > 1:
             say(f"Encoded for {self._encode_s:.1f} s; waited {self._read_s:.1f} s for slide files.")
 

@@ -26,13 +26,13 @@ def predict(
     name: options.ModelName,
     names: options.SlideNames = None,
     cluster: options.ClusterAddress = None,
-    allow_encoder: Annotated[
-        bool,
+    encoder: Annotated[
+        str | None,
         Option(
-            "--allow-encoder",
-            help="From now on, download or read the unlisted encoder that this model names.",
+            help="Needed once if the model's encoder is not a listed one: its Hugging Face id, "
+            "or the path of its files."
         ),
-    ] = False,
+    ] = None,
     study_folder: options.StudyFolder = options.STUDY,
     models_folder: options.ModelsFolder = options.MODELS,
     as_json: options.AsJson = False,
@@ -45,12 +45,11 @@ def predict(
 
     model = Models(models_folder).find(name)
     study, failures = Study(study_folder), list[str]()
-    # Also for one that was named in another study, which a cluster's workers would not know.
-    if not model.recipe.imported and (allow_encoder or study.allows(model.recipe.encoder)):
-        study.allow(model.recipe.encoder)
     titles = [prototype.name for prototype in named_prototypes(study, model)]
     slides = chosen_slides(study, names, failures)
     with connected(cluster) as client, working(study, models_folder) as (engine, progress):
+        if encoder:
+            engine.allow(model.recipe, encoder, progress)
         if client:
             _download_for_workers(engine, model.recipe, slides, progress)
         summary = results_of(partial(prediction, model=model), slides, engine, client, progress)
@@ -79,11 +78,13 @@ def _download_for_workers(
 ) -> None:
     from core.encoders.weights import is_downloaded
     from core.features.store import find_features
+    from core.study.encoders import known_source, remember
 
     study = engine.study
-    if recipe.imported or (
-        study.allows(recipe.encoder) and is_downloaded(recipe.encoder, recipe.revision)
-    ):
+    if source := known_source(study, recipe):
+        # Workers see the study, but not what this user has named in another.
+        remember(study, recipe, source)
+    if recipe.imported or (source and is_downloaded(source, recipe.revision)):
         return
     if any(slide.can_give(recipe) and not find_features(study, slide, recipe) for slide in slides):
         engine.weights(recipe, progress)

@@ -68,7 +68,9 @@ def slides(
 
 
 def remove(
-    names: Annotated[list[str], Argument(metavar="SLIDE", help="Slides' names or ids.")],
+    names: Annotated[
+        list[str], Argument(metavar="NAME", help="Slides' names or ids, or results' with --result.")
+    ],
     results: Annotated[
         bool,
         Option(

@@ -43,6 +43,7 @@ def train(
     """Cross-validate a model of a binary label, then fit it on everyone."""
     from core.evaluation.cohort import Question, gather
     from core.results.models import Models
+    from core.study.encoders import require_source
 
     study, models = current_study(study_folder), Models(models_folder)
     question = Question(target, positive, negative, group_by, per_slide, where or ())
@@ -54,16 +55,13 @@ def train(
 
     settings = TrainingSettings(head, preset, loss, seed, folds, prototypes)
     with working(study, models_folder) as (engine, progress):
-        if keep and asked and "encoder" not in asked:
-            # Changing its recipe looks the encoder up as though the user had named it.
-            study.require_allowed(keep.recipe)
-        elif keep and asked.get("encoder") == keep.recipe.encoder and not keep.recipe.imported:
-            study.allow(keep.recipe.encoder)
-        if keep:
-            asked = {"encoder": keep.recipe.encoder} | asked
-        if keep and asked == {"encoder": keep.recipe.encoder}:
+        if keep and asked in ({}, {"encoder": keep.recipe.encoder}):
             recipe = keep.recipe
+            if asked and not recipe.local:
+                engine.allow(recipe, asked["encoder"])
         else:
+            if keep and "encoder" not in asked:
+                asked["encoder"] = require_source(study, keep.recipe)
             recipe = recipes.chosen_recipe(engine, **asked, progress=progress)
         arguments = (engine, models, name, question, recipe, settings)
         trained = step.train(*arguments, earlier=earlier, rediscover=rediscover, progress=progress)

@@ -1,7 +1,7 @@
 """Everything that decides what a slide's features are, as one comparable value."""
 
+import re
 from dataclasses import asdict, dataclass, field
-from pathlib import PurePath
 from typing import Any, Self
 
 from core.errors import MorphoscopeError
@@ -11,6 +11,7 @@ PATCH_PX = 224
 PATCH_UM = 112.0
 PATCH_UM_RANGE = (16.0, 4096.0)
 IMPORTED = "imported"
+LOCAL = "local:"
 SCANNER, MACENKO = "scanner", "macenko"
 
 
@@ -32,6 +33,7 @@ class TissueSettings:
 @dataclass(frozen=True, slots=True)
 class Recipe:
     encoder: str
+    """A listed name, a hub id, or `local:NAME` or `uni=local:NAME` for files, wherever they lie."""
     revision: str
     """Names the exact weights: a hub commit, the digest of local files, or IMPORTED."""
     patch_um: float | None = PATCH_UM
@@ -49,20 +51,27 @@ class Recipe:
         return self.revision == IMPORTED
 
     @property
+    def local(self) -> bool:
+        return not self.imported and bool(re.match(rf"([\w.-]+=)?{LOCAL}", self.encoder))
+
+    @property
+    def encoder_title(self) -> str:
+        alias, _, name = self.encoder.partition(LOCAL)
+        return (alias.removesuffix("=") or name) if self.local else self.encoder
+
+    @property
     def title(self) -> str:
         size = f" at {self.patch_um:g} µm" if self.patch_um else ""
         if self.imported:
             return f"{self.encoder}{size}, imported, {self.dimensions} features"
-        # A local encoder is named by its whole path.
-        path = PurePath(self.encoder)
-        name = path.name if path.is_absolute() else self.encoder.partition("=")[0]
         departures = {
             "pen kept": not self.tissue.drop_pen,
             "holes skipped": not self.tissue.fill_holes,
             "blank patches rejected": self.reject_blank,
             "Macenko": self.colour == MACENKO,
         }
-        return ", ".join([name + size, *(words for words, holds in departures.items() if holds)])
+        unusual = (words for words, holds in departures.items() if holds)
+        return ", ".join([self.encoder_title + size, *unusual])
 
     @property
     def key(self) -> str:

@@ -154,3 +154,17 @@ def test_transmil_s_shortcuts_give_what_the_plain_layers_do():
     plain = square + sum(layer(square) for layer in positions.children())
     assert torch.allclose(positions(tokens, counts)[13:], plain.flatten(1).T, atol=1e-5)
     assert positions(tokens, counts)[12].equal(tokens[12])
+
+
+def test_a_site_of_one_class_never_calibrates_a_single_network(monkeypatch):
+    bags, positive = planted(48, 0)
+    patients = np.arange(48)
+    sites = np.where(positive, patients // 24, 2 + patients // 24)
+    for groups in (sites, np.where(patients < 12, 9 + positive, patients % 8 // 2)):
+        for seed in range(10):
+            task = inner_task(positive, [groups, patients], seed, "cpu", QUIET)
+            assert 0.25 <= positive[task.lone_split.test].mean() <= 0.75
+    build, schedule = BASELINES["clam"]
+    monkeypatch.setitem(BASELINES, "clam", (build, replace(schedule, epochs=1, min_steps=0)))
+    model = fit_baseline("clam", bags, inner_task(positive, [sites, patients], 0, "cpu", QUIET))
+    assert model.probabilities(bags, QUIET).mean() == pytest.approx(0.5, abs=0.2)

@@ -35,6 +35,7 @@ from core.results.maps import MapFiles, analysis_request
 from core.results.models import Models, open_model
 from core.results.tissue import tissue_mask
 from core.slides.cache import ByteCache
+from core.study.encoders import adopt_recipe, known_source
 from core.study.jobs import Request
 from core.study.people import Role
 from core.study.study import DATABASE, Study
@@ -323,7 +324,7 @@ def test_the_command_and_the_page_say_what_weights_lack(run, client, engine, mod
 
 
 @pytest.mark.usefixtures("no_children")
-@pytest.mark.parametrize("form", ["them/{}", "/planted/{}", "uni=/planted/{}", r"\\planted\{}"])
+@pytest.mark.parametrize("form", ["them/{}", "local:{}", "uni=/planted/{}", r"\\planted\{}"])
 def test_a_strangers_model_chooses_no_encoder_until_it_is_allowed(
     run, engine, models, model, slide, tmp_path, monkeypatch, form
 ):
@@ -338,22 +339,36 @@ def test_a_strangers_model_chooses_no_encoder_until_it_is_allowed(
     monkeypatch.setattr("core.encoders.registry._absolute", resolve)
     theirs = republished(models, model, recipe=Recipe(name, "a" * 40))
     said = run("predict", "theirs", status=1).err
-    assert (name in said, "--allow-encoder" in said) == (True, True)
+    assert (tmp_path.name in said, "--encoder" in said) == (True, True)
     engine.study.set("machine", {"gflops": 1})
     FineFile(engine.study, theirs, slide).seconds_for(np.zeros((1, 2), int), 28)
-    engine.study.adopt_recipe(theirs.recipe)
-    with pytest.raises(EncoderError, match="not named before"):
-        engine.weights(theirs.recipe)
-    assert not looked
+    adopt_recipe(engine.study, theirs.recipe)
+    assert not (looked or engine.study.recipes())
 
     engine.study.jobs.submit(Request("download", {"model": str(theirs.folder)}))
     worker.Worker(engine).run_next()
     assert looked == [name] * form.startswith("them/"), "The page's button allows no path"
-    assert "Looked for." in run("predict", "theirs", "--allow-encoder", status=1).err
-    assert "Looked for." in run("predict", "theirs", status=1).err
-    assert Study(tmp_path / "another").allows(name)
-    monkeypatch.setattr("core.study.study.user_cache_path", lambda _: tmp_path / "other-user")
-    assert (engine.study.allows(name), Study(tmp_path / "another").allows(name)) == (True, False)
+
+
+def test_an_encoders_files_may_lie_elsewhere_and_no_model_says_where(
+    run, add, models, model, encoder, tmp_path, monkeypatch
+):
+    assert Path(encoder).parent.name not in (model.folder / "model.json").read_text()
+    monkeypatch.setattr("core.study.encoders.user_cache_path", lambda _: tmp_path / "colleague")
+    add(planted.write_slide(tmp_path / "s.svs", planted.bands(3, 6), mpp=4, side=28))
+    assert "--encoder PATH" in run("predict", "bands", status=1).err
+    theirs, other = (shutil.copytree(encoder, tmp_path / name) for name in ("theirs", "other"))
+    with (other / "config.json").open("a") as file:
+        file.write(" ")
+    assert "not the" in run("predict", "bands", "--encoder", other, status=1).err
+    assert "path of those" in run("predict", "bands", "--encoder", "uni", status=1).err
+    run("predict", "bands", "--encoder", theirs)
+    assert known_source(Study(tmp_path / "another"), model.recipe) == str(theirs)
+
+    moved = theirs.rename(tmp_path / "moved")
+    assert "--encoder" in run("extract", status=1).err
+    for given in (["--encoder", moved], []):
+        assert run("extract", *given, "--json").json[0]["encoded"] == 0
 
 
 def test_a_cut_database_is_named_and_left_as_it_is(run, study, slide, tmp_path):
@@ -511,4 +526,4 @@ def test_training_on_a_strangers_prototypes_does_not_name_their_encoder(run, cli
     republished(clinic.models, clinic.models.find("marker"), recipe=Recipe("/planted/a", "a"))
     folders = ("--study", clinic.study.folder, "--models", clinic.models.folder)
     asked = ("--target", "Marker", "--positive", "Pos", "--patch-um", 200)
-    assert "--allow-encoder" in run("train", "theirs", *asked, *folders, status=1).err
+    assert "not named before" in run("train", "theirs", *asked, *folders, status=1).err

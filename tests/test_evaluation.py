@@ -106,6 +106,6 @@ def test_a_draw_favours_no_patch_and_no_slide():
 def test_a_pooled_auc_far_below_the_folds_is_explained():
     positive, scores = np.tile([False, True], 4), np.repeat(np.arange(4) / 5, 2) + [0, 0.01] * 4
     folds = [auc(positive[at : at + 2], scores[at : at + 2]) for at in range(0, 8, 2)]
-    [note] = pooling_note(auc(positive, scores), [*folds, None])
+    [note] = pooling_note({"linear": (auc(positive, scores), [*folds, None])})
     assert "0.62" in note and "1.00" in note
-    assert not pooling_note(0.98, folds)
+    assert not pooling_note({"linear": (0.98, folds)})

@@ -107,7 +107,7 @@ def _absolute(location: str) -> Path:
 
 
 def canonical(name: str) -> str:
-    """The one spelling under which an encoder's features and models are stored."""
+    """The one spelling of a name, and the whole of a path."""
     return resolve(name).name
 
 

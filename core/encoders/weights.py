@@ -97,7 +97,7 @@ def _cached_snapshot(source: Source, revision: str | None) -> Path | None:
 def _local_files(source: Source, path: Path) -> list[Path]:
     """Every file that decides the features."""
     if not path.exists():
-        raise EncoderError(f"{path} does not exist. Check the path of the encoder's files.")
+        raise EncoderError(f"{path} does not exist. Give the encoder's path with --encoder.")
     spec = source.spec
     if not (spec and spec.architecture and spec.mean) and not (path / CONFIG).is_file():
         raise EncoderError(

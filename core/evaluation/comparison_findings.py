@@ -32,8 +32,7 @@ def comparison_findings(
     if any(method.baseline for method in plan.methods()):
         facts["Baselines"] = "on the VAE's latents" if plan.latents else "on the features"
     notes = [*cohort["notes"], *(f"{r['method']} failed. {r['error']}" for r in rows if r["error"])]
-    for row in done:
-        notes += pooling_note(row["auc"], row["fold_aucs"], f"For {row['method']}, the")
+    notes += pooling_note({row["method"]: (row["auc"], row["fold_aucs"]) for row in done})
     plots = [_intervals(done), _curves(done)]
     if len({row["kmeans"] for row in done} - {None}) > 1:
         plots.append(_by_count(done))

@@ -1,6 +1,6 @@
 """How good scores are, as JSON-able values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -103,13 +103,17 @@ def _ratio(part: int, whole: int) -> float | None:
     return part / whole if whole else None
 
 
-def pooling_note(pooled: float, fold_aucs: Sequence[float | None], whose: str = "The") -> list[str]:
-    """Why the AUC of all scores can be far below that of each fold."""
-    known = [area for area in fold_aucs if area is not None]
-    if not known or np.mean(known) - pooled < 0.05:
+def pooling_note(aucs: Mapping[str, tuple[float, Sequence[float | None]]]) -> list[str]:
+    """Why the AUC of all scores can be far below the folds' own. Both are given by method."""
+    low = []
+    for name, (pooled, fold_aucs) in aucs.items():
+        known = [area for area in fold_aucs if area is not None]
+        if known and np.mean(known) - pooled >= 0.05:
+            low.append(f"{name}, {pooled:.2f} against {np.mean(known):.2f}")
+    if not low:
         return []
     return [
-        f"{whose} AUC of all scores, {pooled:.2f}, is below the folds' mean, {np.mean(known):.2f}: "
-        "the folds rank their own patients better than their probabilities agree. With few "
-        "patients, a fold may give everybody nearly the same probability."
+        f"The AUC of all scores is below the folds' mean ({'; '.join(low)}): the folds rank their "
+        "own patients better than their probabilities agree. With few patients, a fold may give "
+        "everybody nearly the same probability."
     ]

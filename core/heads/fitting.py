@@ -1,13 +1,14 @@
 """Everything that is learnt from one training set, and from nothing else."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 
 from core.errors import CohortError
-from core.evaluation.splits import can_train, stratified_folds
+from core.evaluation.splits import Split, can_train, stratified_folds
 from core.features.bags import Bag, equal_samples
 from core.heads.attention import fit_attention
 from core.heads.blend import choose_blend
@@ -21,6 +22,8 @@ from core.progress import QUIET, Progress
 from core.prototypes.prototypes import Prototypes
 
 INNER_FOLDS = 4
+FAIR_SHARE = 0.5
+"""A validation set will do if each class has this much of the share that it has overall."""
 SAMPLE_ROWS = 20_000
 SUMMARY_ROWS = 2048
 """Of each bag, for its mean and its summary. Rows are in even order, so more would add little."""
@@ -35,10 +38,18 @@ def inner_task(
 ) -> Task:
     """Validates on the first of `groupings` that leaves enough of each class to train on."""
     options = (stratified_folds(positive, groups, INNER_FOLDS, seed) for groups in groupings)
-    splits = next((splits for splits in options if can_train(positive, splits)), None)
-    if splits is None:
+    if not (usable := [splits for splits in options if can_train(positive, splits)]):
         raise CohortError("Too few patients of one class are left to train on. Add more of them.")
-    return Task(positive, splits, seed, device, progress)
+
+    def fairness(split: Split) -> float:
+        """A site may hold one class only, and calibrating on it would call everybody that."""
+        part, whole = (
+            np.bincount(some, minlength=2) / len(some) for some in (positive[split.test], positive)
+        )
+        return min(FAIR_SHARE, *(part / whole))
+
+    lone = max(chain.from_iterable(usable), key=fairness)
+    return Task(positive, usable[0], lone, seed, device, progress)
 
 
 def fit_classifier(

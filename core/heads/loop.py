@@ -37,6 +37,8 @@ class Task:
 
     positive: np.ndarray
     splits: Sequence[Split]
+    lone_split: Split
+    """For a single network, which is stopped and calibrated on its test part alone."""
     seed: int
     device: str
     progress: Progress
@@ -78,7 +80,7 @@ def train_members(
     """A network for each split, and each bag's logit from the one that left it out (or NaN)."""
     members, held_out = [], np.full(len(task.positive), np.nan)
     # A network that stops early is the papers' single one, with a quarter kept for validation.
-    splits = task.splits[:1] if schedule.patience else task.splits
+    splits = [task.lone_split] if schedule.patience else task.splits
     for place, split in enumerate(splits):
 
         def report(part: float, place: int = place) -> None:

@@ -20,10 +20,10 @@ CHECK_MISS, MAX_MISS = 0.05, 0.25
 """How far a matching point may be from the fit, as a part of the points' spread."""
 
 _SUMMARY = re.compile(
-    r"(?i)((grand |sub-?)?total[se]?|sum(me)?|gesamt|mean|average|avg|mittelwert|moyenne"
+    r"(?i)((grand |sub-?)?total[se]?|sum(me)?|gesamt|mean|median|average|avg|mittelwert|moyenne"
     r"|合[计計]|平均)( ?\(.*\))? ?:?"
 )
-_STATISTIC = re.compile(r"(?i)(sd|sem?|st\w*\.? ?dev\w*|std|(min|max)(imum)?|median|count|n):?")
+_STATISTIC = re.compile(r"(?i)(sd|sem?|st\w*\.? ?dev\w*|std|(min|max)(imum)?|count|n):?")
 
 
 def read_columns(path: Path, headings: tuple[str, ...]) -> np.ndarray:

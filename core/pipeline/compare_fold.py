@@ -30,7 +30,7 @@ from core.prototypes.grouping import group
 from core.prototypes.prototypes import Embedding, Prototypes, nearest
 from core.prototypes.settings import DiscoveryError, DiscoverySettings
 
-REVISION = 1
+REVISION = 2
 """Raised whenever a method's arithmetic changes, so that kept scores are not taken for new ones."""
 KMEANS_STEPS = 50
 

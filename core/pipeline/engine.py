@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from core.encoders.int8.compiled import IS_X86, Compiled
-from core.encoders.registry import canonical, default_encoder
+from core.encoders.registry import canonical, default_encoder, resolve, spec_of
 from core.encoders.weights import Weights, fetch
 from core.errors import EncoderError, MorphoscopeError
 from core.pipeline.ahead import Ahead
 from core.progress import QUIET, Progress
 from core.recipe import MACENKO, SCANNER, Recipe, TissueSettings, check_patch_um
 from core.slides.decoders import Decoders
+from core.study.encoders import recipe_name, remember, require_source
 from core.study.study import Study
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class Engine:
         self, recipe: Recipe, *, exact: bool = False, progress: Progress = QUIET
     ) -> "Encoder | ByteEncoder":
         """The fastest that is faithful."""
-        self.study.require_allowed(recipe)
+        require_source(self.study, recipe)
         if exact or not ((compiled := self.compiled(recipe)) and compiled.faithful):
             return self.torch_encoder(recipe, exact=exact, progress=progress)
         if compiled not in self._loaded:
@@ -76,9 +77,22 @@ class Engine:
         return self._loaded[compiled]
 
     def weights(self, recipe: Recipe, progress: Progress = QUIET) -> Weights:
-        self.study.require_allowed(recipe)
-        return fetch(
-            recipe.encoder, revision=recipe.revision, download=self.download, progress=progress
+        source = require_source(self.study, recipe)
+        return fetch(source, revision=recipe.revision, download=self.download, progress=progress)
+
+    def allow(self, recipe: Recipe, given: str, progress: Progress = QUIET) -> None:
+        """Takes the user's word for a model's encoder: its hub id, or where its files are."""
+        if recipe.local:
+            spec, own = spec_of(recipe.encoder), resolve(given)
+            if own.path:
+                source = f"{spec.name}={own.path}" if spec else str(own.path)
+                fetch(source, revision=recipe.revision, download=False, progress=progress)
+                return remember(self.study, recipe, source)
+        elif recipe.encoder == (given if recipe.imported else canonical(given)):
+            return remember(self.study, recipe, recipe.encoder)
+        wanted = "the path of those files" if recipe.local else "that name, or none"
+        raise MorphoscopeError(
+            f"This model uses {recipe.encoder_title[:200]}, not {given}. Give --encoder {wanted}."
         )
 
     def torch_encoder(self, recipe: Recipe, *, exact: bool, progress: Progress) -> "Encoder":
@@ -119,16 +133,19 @@ class Engine:
             encoder = encoders[0] if encoders else default_encoder(self.device)
         if imported := [one for one in held if one.imported and one.encoder == encoder.strip()]:
             return _choose_imported(imported, patch_um, recut=any((tissue, reject_blank, macenko)))
+        if own := [one for one in held if one.local and one.encoder == encoder]:
+            encoder = require_source(self.study, own[-1])
         try:
-            encoder = canonical(encoder)
+            source = canonical(encoder)
         except EncoderError as error:
             if names := ", ".join(dict.fromkeys(one.encoder for one in held if one.imported)):
                 raise EncoderError(f"{error} This study has imported features: {names}.") from error
             raise
+        revision = fetch(source, download=self.download, progress=progress).revision
+        encoder = recipe_name(self.study, source, revision)
         held = [recipe for recipe in held if recipe.encoder == encoder and not recipe.imported]
         usual = held[0] if len(held) == 1 else Recipe(encoder, "")
-        revision = fetch(encoder, download=self.download, progress=progress).revision
-        self.study.allow(encoder)
+        remember(self.study, Recipe(encoder, revision), source)
         return Recipe(
             encoder=encoder,
             revision=revision,

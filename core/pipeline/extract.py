@@ -31,6 +31,7 @@ from core.pipeline.engine import Engine
 from core.progress import QUIET, Progress
 from core.recipe import Recipe
 from core.results.tissue import ordered_patches, tissue_mask
+from core.study.encoders import adopt_recipe
 from core.study.slides import Slide
 
 ENCODING = "Analysing patches"
@@ -103,7 +104,7 @@ def extract(
             work.publish()
         except FinishedElsewhere:
             continue
-    engine.study.adopt_recipe(recipe)
+    adopt_recipe(engine.study, recipe)
     return Extraction(features, encoded)
 
 
@@ -126,7 +127,7 @@ def sample(
             work.publish()
         except FinishedElsewhere:
             continue
-    engine.study.adopt_recipe(recipe)
+    adopt_recipe(engine.study, recipe)
     return features.first(count), lambda: features.layout(engine.decoders).taken(slice(count))
 
 

@@ -18,6 +18,7 @@ from core.prototypes.settings import DiscoverySettings
 from core.recipe import Recipe
 from core.results.maps import prepare_worklist
 from core.results.models import Models, open_model
+from core.study.encoders import remember
 from core.study.jobs import Request
 from core.study.slides import Slide
 
@@ -126,9 +127,9 @@ def _discover(engine: Engine, request: Request, progress: Progress) -> None:
 
 def _download(engine: Engine, request: Request, progress: Progress) -> None:
     recipe = open_model(Path(request.arguments["model"])).recipe
-    # The owner has read which repository it is. A path is allowed only from the command line.
+    # The owner has read which repository it is.
     if is_hub_id(recipe.encoder):
-        engine.study.allow(recipe.encoder)
+        remember(engine.study, recipe, recipe.encoder)
     engine.weights(recipe, progress)
     for job in engine.study.jobs.of_model(request.model_id or ""):
         if job.error_kind == "EncoderNotDownloaded":

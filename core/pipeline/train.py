@@ -126,7 +126,7 @@ def train(
     }
     evaluation = card["training"]["evaluation"]
     fold_aucs = [fold["auc"] for fold in evaluation["folds"]]
-    card["training"]["notes"] += pooling_note(evaluation["auc"], fold_aucs)
+    card["training"]["notes"] += pooling_note({"this model": (evaluation["auc"], fold_aucs)})
     arrays = prototype_arrays(prototypes) | classifier.to_arrays()
     held_out = partial(write_held_out, study, scores=_by_slide(cohort, scores))
     model = models.publish(name, recipe, arrays, card, first=held_out)

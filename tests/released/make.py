@@ -17,7 +17,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from core.encoders.weights import fetch
 from core.evaluation.cohort import Question
 from core.evaluation.external import Evaluation
 from core.evaluation.methods import Plan
@@ -32,7 +31,6 @@ from core.pipeline.evaluate import evaluate
 from core.pipeline.importing import import_features
 from core.pipeline.loading import load
 from core.pipeline.train import train
-from core.recipe import Recipe
 from core.results.models import Models
 from core.results.naming import describe
 from core.results.travelling import keep_copies, write_examples
@@ -61,9 +59,7 @@ def build(engine):
     """In the working directory. Returns the calls."""
     study, models = engine.study, Models(Path("models"))
     slides = add_cohort(study, engine.decoders, Path("slides"))
-    weights = fetch(str(write_tiny_encoder("tiny-encoder")), download=False)
-    # Not its whole path, which would name this machine.
-    study.note_recipe(recipe := Recipe("./tiny-encoder", weights.revision))
+    recipe = engine.recipe(str(write_tiny_encoder("tiny-encoder")))
     settings = TrainingSettings(folds=3, prototypes=3)
     model = train(engine, models, "marker", Question("Marker", "Pos"), recipe, settings).model
     evaluate(engine, model, Evaluation(held_out=True))
@@ -112,6 +108,7 @@ def pack(root, study, archive):
         for slide_id, name in copy.execute("SELECT id, name FROM slides").fetchall():
             query = "UPDATE slides SET path = ?1, info = json_set(info, '$.path', ?1) WHERE id = ?2"
             copy.execute(query, (f"/slides/{name}.svs", slide_id))
+        copy.execute("UPDATE settings SET value = '\"/encoder\"' WHERE name LIKE 'encoder %'")
         copy.execute("VACUUM")
         copy.execute("PRAGMA journal_mode = WAL")
     for passing in ("features/locks", "comparisons"):

@@ -95,7 +95,7 @@ def register(dash: Dash, context: Context) -> None:
                 "Tick the features to use. If none are listed, import some or train a model first."
             )
         for recipe in recipes:
-            require_at_hand(recipe, None)
+            require_at_hand(context.study, recipe, None)
         arguments = {"question": asdict(asked), "plan": asdict(plan), "download": False}
         study.jobs.start_afresh(
             Request("compare", arguments | {"recipes": [*map(asdict, recipes)]})

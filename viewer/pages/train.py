@@ -10,6 +10,7 @@ from core.errors import MorphoscopeError
 from core.heads.settings import Loss, Preset, TrainingSettings
 from core.recipe import Recipe
 from core.results.models import check_name
+from core.study.encoders import require_source
 from core.study.jobs import Request
 from core.study.people import Role
 from core.study.study import Study
@@ -123,12 +124,11 @@ def _source(context: Context, start: str) -> dict[str, object]:
     if start.startswith(_MODEL):
         model = context.models.find(start.removeprefix(_MODEL))
         if not owner:
-            context.study.require_allowed(model.recipe)
-            require_at_hand(model.recipe, model.recipe.revision)
+            require_at_hand(context.study, model.recipe, model.recipe.revision)
         return {"keep": str(model.folder), "download": owner}
     if start in held:
         if not owner:
-            require_at_hand(held[start], held[start].revision)
+            require_at_hand(context.study, held[start], held[start].revision)
         return {"keep": None, "recipe": asdict(held[start]), "download": owner}
     if owner and start.startswith(_ENCODER):
         return {"keep": None, "encoder": start.removeprefix(_ENCODER), "download": True}
@@ -138,10 +138,10 @@ def _source(context: Context, start: str) -> dict[str, object]:
     )
 
 
-def require_at_hand(recipe: Recipe, revision: str | None) -> None:
+def require_at_hand(study: Study, recipe: Recipe, revision: str | None) -> None:
     from core.encoders.weights import is_downloaded
 
-    if not (recipe.imported or is_downloaded(recipe.encoder, revision)):
+    if not (recipe.imported or is_downloaded(require_source(study, recipe), revision)):
         raise MorphoscopeError(
             f"The encoder of these features ({recipe.title}) is not on this machine. "
             "Ask the owner to fetch it, or choose other features."

@@ -1,7 +1,6 @@
 """The study's state, and starting and stopping work."""
 
 from dataclasses import asdict
-from pathlib import PurePath
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -33,7 +32,7 @@ def _model_json(study: Study, model: Model) -> dict[str, object]:
         "reference": model.reference,
         "name": model.name,
         "revision": model.revision,
-        "encoder": spec.title if spec else PurePath(model.recipe.encoder).name,
+        "encoder": spec.title if spec else model.recipe.encoder_title,
         "patch_um": model.recipe.patch_um,
         "synthetic": model.card.get("synthetic", False),
         "imported": model.recipe.imported,
