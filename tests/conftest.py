@@ -9,6 +9,9 @@ import pytest
 
 # Tests run side by side, and threads that wait for a busy core are slower than none.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Most tests count on a CPU's batches and precision.
+if not os.environ.get("MORPHOSCOPE_TEST_GPU"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 import app
 from core.pipeline.discover import discover

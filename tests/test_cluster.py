@@ -45,6 +45,8 @@ def workers(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cluster_client, "CPU_COUNT", 2)
         with (
+            # Where NVIDIA's library is installed, Dask would look for these made-up devices.
+            dask.config.set({"distributed.diagnostics.nvml": False}),
             cluster_client.local_cluster(environments) as local,
             Client(local, set_as_default=False) as client,
         ):

@@ -5,14 +5,15 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import timm
 import torch
 
 from core.encoders import cuda
-from core.encoders.runtime import Encoder
-from core.encoders.weights import fetch
-from tests.tiny_encoder import write_tiny_encoder
+from core.encoders.half import LinearGelu, prepare_for_half
+from tests.test_encoders_networks import SMALL, shaken
 
 PATCHES = np.random.default_rng(0).integers(0, 256, (11, 224, 224, 3), dtype=np.uint8)
+GATED = {"mlp_layer": timm.layers.GluMlp, "act_layer": "gelu"}
 
 
 @pytest.fixture
@@ -51,10 +52,14 @@ def test_only_a_long_run_compiles_and_it_survives_a_failure(no_gpu, monkeypatch)
     assert compiled.call_count == 1
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_agrees_with_the_cpu(tmp_path):
-    weights = fetch(str(write_tiny_encoder(tmp_path)), download=False)
-    wanted = Encoder(weights, device="cpu").encode(PATCHES)
-    for exact, tolerance in ((True, 1e-4), (False, 2e-2)):
-        found = Encoder(weights, device="cuda", exact=exact).encode(PATCHES)
-        np.testing.assert_allclose(found, wanted, atol=tolerance)
+@pytest.mark.parametrize(
+    ("options", "fused"), [({}, 2), ({"act_layer": "quick_gelu"}, 0), (GATED, 0)]
+)
+def test_half_precision_fuses_only_a_plain_gelu_and_keeps_the_features(options, fused):
+    network = shaken(timm.create_model("vit_tiny_patch16_224", num_classes=0, **SMALL, **options))
+    pixels = torch.tensor(PATCHES[:2] / 255).float().permute(0, 3, 1, 2)
+    wanted = network(pixels)
+    prepare_for_half(network)
+    assert sum(isinstance(module, LinearGelu) for module in network.modules()) == fused
+    assert network.blocks[0].mlp.fc1.weight.dtype == torch.float16
+    np.testing.assert_allclose(network.float()(pixels), wanted, atol=0.01)

@@ -134,7 +134,7 @@ def test_unwatched_work_reads_neighbours_together_and_gives_the_same_file(
     monkeypatch.setattr(engine.decoders, "submit", noting)
     again = stored(extract(engine, slide, model.recipe))
     assert (again[0] == xy).all() and again[1] == pytest.approx(features, abs=1e-4)
-    [run] = read
+    run = np.concatenate(read)
     assert np.median(np.abs(np.diff(run, axis=0)).sum(axis=1)) == 224
 
 

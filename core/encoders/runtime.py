@@ -10,6 +10,7 @@ from torch import Tensor
 
 from core.encoders.cuda import Pipeline
 from core.encoders.device import precision
+from core.encoders.half import prepare_for_half
 from core.encoders.networks import load_network
 from core.encoders.registry import resolve
 from core.encoders.weights import Weights
@@ -33,7 +34,10 @@ class Encoder:
             self._pipeline = Pipeline(self._forward, may_compile=not exact)
         try:
             self.network = load_network(weights.path, source.spec)
-            self.network.module.to(device, torch.float32).eval()
+            module = self.network.module.float().eval()
+            if self.precision == "float16":
+                prepare_for_half(module)
+            module.to(device)
             self._mean, self._std = (
                 255 * torch.tensor(values, dtype=torch.float32, device=device).view(-1, 1, 1)
                 for values in (self.network.mean, self.network.std)

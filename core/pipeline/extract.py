@@ -256,14 +256,17 @@ class _Work:
         order = pending if watched else pending[along_curve(xy[pending], side)]
         waiting = Waiting(xy, order, side_px=side)
         size = min(batch_size, MAX_WATCHED_RUN) if watched else RUN
+        readers = max(1, self.engine.readers)
         ahead = self.engine.readers + math.ceil(batch_size / size)
+        # The readers share the first batch, so that a GPU does not wait for a whole run.
+        sizes = _doubling(math.ceil(batch_size / readers), size, each=readers)
         read = partial(self.engine.decoders.submit, prepare_patches, self.slide.info)
         reading: deque[tuple[np.ndarray, Future[Prepared]]] = deque()
         try:
             while True:
                 started = time.perf_counter()
                 while len(reading) < ahead and len(
-                    taken := waiting.take(size, self.progress.visible())
+                    taken := waiting.take(next(sizes), self.progress.visible())
                 ):
                     # Another job may be at work on the same slide.
                     if len(indices := self.journal.lacking(taken)):
@@ -288,3 +291,9 @@ class _Work:
         if not run.kept.all():
             self._report()
         return indices[run.kept], run.patches
+
+
+def _doubling(size: int, most: int, *, each: int) -> Iterator[int]:
+    while True:
+        yield from [size := min(size, most)] * each
+        size *= 2
