@@ -1,14 +1,22 @@
 import csv
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from core.features.store import Layout
+from core.heads.fitting import fit_classifier
+from core.heads.settings import TrainingSettings
 from core.pipeline import train as step
+from core.pipeline.painter import Painter
+from core.prototypes.discovery import find_prototypes
+from core.prototypes.settings import DiscoverySettings
 from core.results.models import Models
 from core.results.patients import held_out_scores
-from tests.cohorts import patients, write_cohort
+from core.study.slides import Slide
+from tests.cohorts import bags_of, patients, write_cohort
 
 TRAIN = ("train", "m", "--target", "Marker", "--positive", "pos")
 QUICK = ("--head", "linear", "--prototypes", 3)
@@ -155,3 +163,35 @@ def test_an_unfamiliar_slide_gets_no_call(run, prepare, tmp_path):
     assert json.loads((tmp_path / "models/m/revision-1/model.json").read_text())["training"][
         "notes"
     ]
+
+
+@pytest.mark.parametrize("head", ["linear", "attention"])
+def test_an_unfamiliar_slide_is_flagged_from_its_first_patches(head, monkeypatch):
+    monkeypatch.setattr("core.pipeline.painter.time.monotonic", lambda: 0)
+    monkeypatch.setattr("core.pipeline.painter.SHOW_EVERY_S", 0)
+    features, positive = patients(12, rows=20, shift=3)
+    found = find_prototypes(np.concatenate(features), DiscoverySettings(prototypes=3)).prototypes
+    cohort = (bags_of(features), positive, [np.arange(12)])
+    classifier = fit_classifier(*cohort, found, TrainingSettings(head=head))
+    xy = 224 * np.argwhere(np.ones((30, 30)))
+    layout, random = Layout(xy, 224, xy[:0], (), np.zeros(900, bool)), np.random.default_rng(0)
+    unwhiten = np.linalg.inv(classifier.familiarity.whitening.numpy())
+
+    def calls(distance):
+        """Of a slide whose mean is that far out, and whose odd corner is done first."""
+        rows = random.normal(size=(900, len(unwhiten)))
+        rows[-100:, 0] += 2
+        rows -= rows.mean(0)
+        rows[:, 1] += distance
+        rows = (rows @ unwhiten + classifier.familiarity.centre.numpy()).astype(np.float32)
+        maps = []
+        files, slide = SimpleNamespace(write=maps.append), Slide("id", "s", None, None, None, None)
+        painter = Painter(found, classifier, files, slide)
+        for indices in (np.arange(800, 900), np.arange(64), np.arange(64, 128)):
+            painter.show(layout, indices, rows[indices])
+        return [one.summary["call"] or {} for one in maps]
+
+    assert [one.get("unfamiliar") for one in calls(3)] == [None, True, True]
+    assert "interval" not in calls(3)[-1]
+    # So near the limit, a sample often passes it by chance.
+    assert not any(one.get("unfamiliar") for _ in range(8) for one in calls(0.95))

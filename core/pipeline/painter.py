@@ -10,7 +10,7 @@ import torch
 from core.features.bags import Bag
 from core.features.store import Layout
 from core.heads.classifier import Classifier, Explanation, Patches, take
-from core.heads.running import MIN_SAMPLE, running_margin
+from core.heads.running import MIN_SAMPLE, RunningFamiliarity, running_margin
 from core.prototypes.prototypes import Prototypes, nearest
 from core.results.maps import PENDING, UNREADABLE, MapFiles, SlideMap
 from core.results.regions import excluded
@@ -30,6 +30,7 @@ class Painter:
         self._patches: Patches = {}
         self._unpainted: list[tuple[np.ndarray, np.ndarray]] = []
         self._next_write = 0.0
+        self._familiarity: RunningFamiliarity | None = None
 
     def paint(self, layout: Layout, indices: np.ndarray, features: np.ndarray) -> torch.Tensor:
         """Returns these patches' latents."""
@@ -48,6 +49,11 @@ class Painter:
     def show(self, layout: Layout, indices: np.ndarray, features: np.ndarray) -> None:
         """Small batches are gathered, since the model takes as long for one as for dozens."""
         self._unpainted.append((indices, features))
+        if self._classifier and not self._familiarity:
+            counted = np.flatnonzero(~excluded(self._slide, layout.xy, layout.side_px))
+            self._familiarity = RunningFamiliarity(self._classifier, counted)
+        if self._familiarity:
+            self._familiarity.add(indices, features)
         due = time.monotonic() >= self._next_write
         due = due and not excluded(self._slide, layout.xy[indices], layout.side_px).all()
         if due or len(self._unpainted) * len(indices) >= GATHERED_ROWS:
@@ -90,9 +96,12 @@ class Painter:
                 values["attention"] = explained.attention
             if whole:
                 summary["call"] = call_json(classifier, explained, labels, whole)
-            elif even >= MIN_SAMPLE and "attention" not in classifier.blend.weights:
+            elif even >= MIN_SAMPLE:
                 sample = take(patches, slice(even))
-                summary["call"] = _provisional(classifier, sample, xy, layout.side_px)
+                if self._familiarity and self._familiarity.is_unfamiliar(kept[:even]):
+                    summary["call"] = _no_call(classifier, sample, len(xy))
+                elif "attention" not in classifier.blend.weights:
+                    summary["call"] = _provisional(classifier, sample, xy, layout.side_px)
         # A trained model knows better whether a uniform slide is strange.
         doubtful = complete and (summary["call"] or {}).get("unfamiliar", True)
         summary["warnings"] = _warnings(layout, shares.max() if doubtful else 0)
@@ -121,6 +130,13 @@ def _score(classifier: Classifier, explained: Explanation, labels: np.ndarray) -
         "evidence": np.bincount(labels, explained.evidence, classifier.prototypes.count).tolist(),
         "threshold": classifier.blend.threshold,
     }
+
+
+def _no_call(classifier: Classifier, sample: Patches, total: int) -> dict[str, Any]:
+    """It has no interval, which would only lend weight to a score that deserves none."""
+    labels = sample["prototype"].numpy()
+    explained = classifier.explain(sample, weight=total / len(labels))
+    return _score(classifier, explained, labels) | {"positive": None, "unfamiliar": True}
 
 
 def _provisional(
