@@ -76,6 +76,11 @@ def test_from_a_label_table_to_a_heatmap(page, tmp_path, study, models, run, add
         expect(page.locator("#tooltip")).to_contain_text(
             re.compile(r"Attention .*percentile.*Evidence \+")
         )
+        said = re.search(
+            r"Evidence \+([\d.]+).*one of (\d+) patches, it adds ([\d.]+)",
+            page.locator("#tooltip").text_content(),
+        )
+        assert float(said[1]) / int(said[2]) == pytest.approx(float(said[3]), rel=0.06)
         assert "672" in page.locator("#examples img").first.get_attribute("alt")
 
         page.keyboard.press("a")

@@ -1,6 +1,6 @@
 // The heatmaps: what each one shows, how its values become colours, and its colour bar's words.
 
-import { percent, probability, signed } from "../format.mjs";
+import { count, percent, probability, signed } from "../format.mjs";
 import { stain, stainName } from "../ihc/concordance-stain.mjs";
 import { scene } from "./scene.mjs";
 
@@ -90,7 +90,7 @@ export const HEAT = {
       };
     },
     heading: () => `Evidence: ${training().negative} ‹ › ${training().positive}`,
-    note: () => "What each patch adds to the call, in log-odds.",
+    note: () => "In log-odds. The slide's total is the baseline plus the average of all its patches.",
   },
   similarity: {
     title: "Similar to a patch",
@@ -162,7 +162,8 @@ export function heatLines(patch) {
     attention != null &&
       `Attention ${times(attention)} (weight ${raw("attention")}), percentile ${percentile("attention", attention)}`,
     `Prediction ${probability(scene.map.prediction[patch])}`,
-    `Evidence ${signed(evidence)} (adds ${raw("evidence")}), percentile ${percentile("evidence", evidence)}`,
+    `Evidence ${signed(evidence)}, percentile ${percentile("evidence", evidence)}`,
+    `As one of ${count(scene.map.summary.analysed)} patches, it adds ${raw("evidence")} to the total`,
     ...others,
   ].filter(Boolean);
 }
