@@ -4,6 +4,7 @@ import pytest
 from core.features.store import find_features
 from core.pipeline.analyse import analyse
 from core.pipeline.loading import load
+from core.results.models import Models
 from core.results.similar import find_similar
 from core.study.people import Person, Role
 from core.study.reviews import amend_review, reviews_of
@@ -64,6 +65,25 @@ def test_blind_mode_withholds_a_slides_results_until_it_is_read(trained, study, 
             listed()[slide]["call"]["probability"],
         )
         assert client.post(f"{path}/reviews", json={"comment": "x" * 10_001}).status_code == 422
+
+        see_an_earlier_review(client, study, Models(tmp_path / "models"), slide)
+
+
+def see_an_earlier_review(client, study, models, slide):
+    first, path = models.find("m"), f"/api/slides/{slide}/reviews"
+    client.post(path, json={"verdict": "agree", "comment": "Necrotic"}).raise_for_status()
+    amend_review(study, first.id, slide, Person("Ann", Role.editor), {"verdict": "unsure"})
+    arrays = first.arrays()
+    arrays["familiarity.centre"] = arrays["familiarity.centre"] + 1
+    card = {key: value for key, value in first.card.items() if key != "weights_sha256"}
+    models.publish("m", first.recipe, arrays, card)
+    assert client.get(path).json()["earlier"] is None, "It would tell of a hidden slide"
+    client.post("/api/blind", json={"blind": False})
+    found = client.get(path).json()
+    assert found["mine"] is None
+    said = [found["earlier"][key] for key in ("revision", "verdict", "comment")]
+    assert said == [1, "agree", "Necrotic"]
+    assert client.get(path, params={"model": "m@1"}).json()["earlier"] is None
 
 
 def test_similar_patches_are_those_of_a_naive_search_among_other_patients(

@@ -9,8 +9,11 @@ from starlette.responses import Response
 
 from core.results.audience import Audience
 from core.results.maps import MapFiles
+from core.results.models import Model
 from core.study.people import Role
 from core.study.reviews import MAX_COMMENT, Reading, Verdict, amend_review, reviews_of, set_blind
+from core.study.slides import Slide
+from viewer.context import Context
 from viewer.routes.blinding import is_hidden, require_seen
 from viewer.routes.guarded import Guarded, body_of, person_of
 from viewer.routes.lookup import context_of, fresh_json, model_of, slide_of
@@ -33,11 +36,21 @@ def reviews(request: Request) -> Response:
     context, slide, model = context_of(request), slide_of(request), model_of(request)
     found, me = reviews_of(context.study, model.id, slide.id), person_of(request).name
     found = Audience(public=context.presenting).reviews(found)
-    others = (
-        [] if is_hidden(request, model, slide) else [one for one in found if one.reviewer != me]
-    )
+    hidden = is_hidden(request, model, slide)
+    others = [] if hidden else [asdict(one) for one in found if one.reviewer != me]
     mine = next((asdict(one) for one in found if one.reviewer == me), None)
-    return fresh_json({"mine": mine, "others": [asdict(one) for one in others]})
+    earlier = None if hidden or context.presenting else _earlier(context, model, slide, me)
+    return fresh_json({"mine": mine, "others": others, "earlier": earlier})
+
+
+def _earlier(context: Context, model: Model, slide: Slide, reviewer: str) -> dict | None:
+    """Their verdict and comment for the latest earlier revision that has either."""
+    for one in context.models.all()[0]:
+        if one.name == model.name and one.revision < model.revision and one.id != model.id:
+            for review in reviews_of(context.study, one.id, slide.id):
+                if review.reviewer == reviewer and (review.verdict or review.comment):
+                    return asdict(review) | {"revision": one.revision}
+    return None
 
 
 def amend(request: Request) -> Response:

@@ -14,6 +14,7 @@ const READINGS = { positive: "7", negative: "8", indeterminate: "9" };
 
 const heading = h("h2");
 const choices = h("div");
+const earlier = h("div.earlier");
 const others = h("div.others");
 const state = h("span.small", { role: "status" });
 const comment = h("textarea.form-control", {
@@ -87,15 +88,18 @@ async function load(key, { slide, model }) {
       autosave(draftKey, (text) => send({ comment: text }), onState),
     );
   }
+  // A new revision may come in the middle of a sentence: save it, and keep the keys from being shortcuts.
+  open?.saver.flush();
+  const typing = document.activeElement === comment;
   const review = (open = { key, draftKey, send, name: slide.name, saver: savers.get(draftKey), others: [] });
-  Object.assign(comment, { value: "", disabled: true });
+  Object.assign(comment, { value: "", disabled: !typing, readOnly: true });
   showState("");
   await review.saver.flush();
   const stored = await sending.catch(() => {}).then(() => get(path, which));
   if (review !== open) return;
-  Object.assign(review, { mine: review.mine ?? stored.mine, others: stored.others });
+  Object.assign(review, { mine: review.mine ?? stored.mine, others: stored.others, earlier: stored.earlier });
   const draft = canEdit() ? review.saver.draft() : null;
-  Object.assign(comment, { value: draft ?? review.mine?.comment ?? "", disabled: false });
+  Object.assign(comment, { value: draft ?? review.mine?.comment ?? "", disabled: false, readOnly: false });
   if (draft != null) review.saver.change(draft);
   draw();
 }
@@ -139,6 +143,21 @@ function ownPart() {
   ];
 }
 
+function earlierPart({ revision, verdict, comment: text, probability: score }) {
+  const judged = verdict && [
+    ": ",
+    h("b", {}, verdict),
+    score != null && `, at a score of ${probability(score)}`,
+  ];
+  return h(
+    "p.note.small",
+    {},
+    `Your review of revision ${revision}`,
+    judged,
+    text && h("div.quiet", {}, text),
+  );
+}
+
 function otherLine(review) {
   const said = [
     review.verdict,
@@ -175,6 +194,7 @@ function draw() {
     [key, slide.key, open.mine?.verdict, open.mine?.reading, open.mine?.result_key, canJudge(), canEdit()],
     () => canEdit() && ownPart(),
   );
+  redraw(earlier, [open.earlier], () => open.earlier && earlierPart(open.earlier));
   redraw(others, [open.others, slide.key], () => open.others.map(otherLine));
 }
 
@@ -182,7 +202,7 @@ export function startReview() {
   comment.oninput = () => open.saver.change(comment.value);
   comment.onblur = () => open?.saver.flush();
   comment.addEventListener("keydown", ({ key }) => key === "Escape" && comment.blur());
-  fill(byId("review"), h("div.spread", {}, heading, state), choices, comment, others);
+  fill(byId("review"), h("div.spread", {}, heading, state), earlier, choices, comment, others);
   onScene(draw);
   onStudy(draw);
 }
