@@ -116,11 +116,13 @@ def test_an_unrelated_section_transfers_nothing_until_points_are_clicked(
     page, tmp_path, study, add
 ):
     he = add(write_case(cohort()[2], tmp_path))
-    ihc = add(planted.write_slide(tmp_path / "other.svs"))
-    study.slides.describe([he.id, ihc.id], patient="P")
-    study.slides.describe([ihc.id], stain="ER")
+    study.slides.describe([he.id], patient="P")
     with serving(study.folder, tmp_path / "models") as server:
-        page.goto(server.link.replace("/?", f"/viewer?slide={he.id}&"))
+        with page.expect_response(re.compile("/sections")):
+            page.goto(server.link.replace("/?", f"/viewer?slide={he.id}&"))
+        # The section comes while its H&E is open.
+        ihc = add(planted.write_slide(tmp_path / "other.svs"))
+        study.slides.describe([ihc.id], patient="P", stain="ER")
         page.locator("#sections").get_by_role("button", name="ER").click()
         expect(page.locator("#sections")).to_contain_text("nothing is transferred")
         expect(page.get_by_role("button", name="Blend")).to_have_count(0)
@@ -143,3 +145,12 @@ def test_an_unrelated_section_transfers_nothing_until_points_are_clicked(
         set_view(page, x=pairs[0, 0], y=pairs[0, 1])
         pane = on_stage(page, STILL)[1]
         assert (pane["x"], pane["y"]) == pytest.approx(pairs[0, 2:], abs=1)
+
+        # A slide without a section opens fitted to the room that the pane leaves behind.
+        add(planted.write_slide(tmp_path / "zebra.svs"))
+        expect(page.get_by_role("button", name="Next")).to_be_enabled()
+        page.keyboard.press("n")
+        expect(page.locator("#slide-card h1")).to_have_text("zebra")
+        settle(page)
+        opened = on_stage(page, "return stage.view()")
+        assert on_stage(page, "stage.fit(true); return stage.view()") == pytest.approx(opened)

@@ -82,25 +82,19 @@ function labelPoint(geometry, { scale, degrees }) {
   return level ? highest.map((value, axis) => (value + level[axis]) / 2) : highest;
 }
 
-function label(context, view, item) {
+function label(context, item, { x, y }) {
   const letters = [...(item.name || item.classification || "")];
   const name = letters.length > MAX_LETTERS ? `${letters.slice(0, MAX_LETTERS).join("")}…` : letters.join("");
   const text = [EFFECTS[item.effect], name, sizeText(item.geometry, scene.slide.mpp)]
     .filter(Boolean)
     .join(" · ");
-  atScreenSize(context, view, labelPoint(item.geometry, view), () => {
-    Object.assign(context, {
-      font: "500 12px Inter, sans-serif",
-      textAlign: "center",
-      fillStyle: `${INK}e6`,
-    });
-    const width = context.measureText(text).width + 12;
-    context.beginPath();
-    context.roundRect(-width / 2, -30, width, 20, 4);
-    context.fill();
-    context.fillStyle = "#fff";
-    context.fillText(text, 0, -16);
-  });
+  Object.assign(context, { font: "500 12px Inter, sans-serif", textAlign: "center", fillStyle: `${INK}e6` });
+  const width = context.measureText(text).width + 12;
+  context.beginPath();
+  context.roundRect(x - width / 2, y - 30, width, 20, 4);
+  context.fill();
+  context.fillStyle = "#fff";
+  context.fillText(text, x, y - 16);
 }
 
 function handle(context, view, { at, moves }) {
@@ -117,14 +111,19 @@ function handle(context, view, { at, moves }) {
 
 const meet = (a, b) => a.left <= b.right && a.right >= b.left && a.top <= b.bottom && a.bottom >= b.top;
 
-export function paintAnnotations(context, stage) {
-  const [view, seen, { sketch }] = [stage.view(), stage.visibleBox(), drawing];
+const active = (item) => item === drawing.sketch || item.id === drawing.selected;
+
+function itemsInSight(stage) {
+  const [seen, { sketch }] = [stage.visibleBox(), drawing];
   const inSight = ({ geometry }) => meet(boxOf(geometry), seen);
   const settled = visibleItems().filter((item) => item.id !== sketch?.id && inSight(item));
-  const items = sketch ? [...settled, sketch] : settled;
-  const active = (item) => item === sketch || item.id === drawing.selected;
+  return sketch ? [...settled, sketch] : settled;
+}
+
+export function paintAnnotations(context, stage) {
+  const view = stage.view();
   hatching.setTransform(new DOMMatrix().rotate(45 - view.degrees).scale(1 / view.scale));
-  for (const item of items) {
+  for (const item of itemsInSight(stage)) {
     const [outline, colour] = [outlineOf(item.geometry), colourOf(item)];
     if (item.effect === "exclude") {
       context.fillStyle = hatching;
@@ -134,12 +133,25 @@ export function paintAnnotations(context, stage) {
     if (item.kind === "ruler")
       strokeWithEdge(context, endTicks(item.geometry, view.scale), colour, 1.5, view.scale);
   }
+}
+
+/**
+ * Apart from the outlines, which an IHC pane warps and clips. There `onScreen(point, middle)` says
+ * where a label's point has gone, given its annotation's middle too, or null to leave it out.
+ */
+export function paintLabels(context, stage, onScreen = (at) => stage.screenFromSlide().transformPoint(at)) {
+  const [view, items] = [stage.view(), itemsInSight(stage)];
   const large = items.filter(({ geometry }) => {
     const { left, top, right, bottom } = boxOf(geometry);
     return Math.hypot(right - left, bottom - top) * view.scale >= LABEL_FROM_PX;
   });
   const labelled = new Set([...(large.length <= MAX_LABELS ? large : []), ...items.filter(active)]);
-  for (const item of labelled) label(context, view, item);
+  context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+  for (const item of labelled) {
+    const points = [labelPoint(item.geometry, view), boxOf(item.geometry).middle];
+    const place = onScreen(...points.map(([x, y]) => ({ x, y })));
+    if (place) label(context, item, place);
+  }
 }
 
 /** Apart from the annotations, since nothing can be dragged on an IHC pane or in a saved picture. */

@@ -7,7 +7,7 @@ import { onScene, scene } from "../viewer/scene.mjs";
 import { card, drawCard } from "./card.mjs";
 import { drawExchange, exchange } from "./exchange.mjs";
 import { drawList, list, toggleHidden } from "./list.mjs";
-import { paintAnnotations, paintHandles } from "./paint.mjs";
+import { paintAnnotations, paintHandles, paintLabels } from "./paint.mjs";
 import { bringBack, discard, drawing, failures, onDrawing, openSlide } from "./store.mjs";
 import { remove, saveState, selected, sync, update } from "./store.mjs";
 import { chooseTool, dropCorner, finish, placeCorner, startTools, toggleTool, TOOLS } from "./tools.mjs";
@@ -79,7 +79,7 @@ function drawTools(stage) {
 export function startAnnotations(stage) {
   fill(byId("tools"), bar, hint, trouble, card);
   fill(byId("annotations"), list, exchange);
-  stage.painters.push(paintAnnotations, paintHandles);
+  stage.painters.push(paintAnnotations, paintLabels, paintHandles);
   startTools(stage);
 
   const draw = () => {

@@ -23,6 +23,12 @@ export class Alignment {
     return this.fragment[this.#cell(point)];
   }
 
+  /** Whether drawings are transferred here: with several fragments, only near a usable one. */
+  carries(point) {
+    const near = this.verdicts.length === 1 || this.toTissue[this.#cell(point)] <= MARGIN_CELLS;
+    return near && isUsable(this.verdicts[this.fragmentAt(point)]);
+  }
+
   toIhc(point, index = this.fragmentAt(point)) {
     const [dx, dy] = this.#shift(point);
     return this.affines[index].transformPoint({ x: point.x + dx, y: point.y + dy });

@@ -73,7 +73,7 @@ export async function choose(ids) {
 
 export const shownIds = () => comparison.shown.map(({ id }) => id);
 
-/** Call it when the slide, or what may be seen of it, has changed. */
+/** Call it when the slide, what may be seen of it, or the study's slides have changed. */
 export function startOver() {
   const { ihc, how } = query();
   const sameSlide = heId === scene.slide.id && !scene.slide.hidden;

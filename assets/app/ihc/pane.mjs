@@ -1,6 +1,6 @@
 // One IHC section beside the H&E, showing the same place in the same way up.
 
-import { paintAnnotations } from "../annotations/paint.mjs";
+import { paintAnnotations, paintLabels } from "../annotations/paint.mjs";
 import { h } from "../dom.mjs";
 import { paintLayer, paintMark } from "../viewer/layers.mjs";
 import { Stage } from "../viewer/stage.mjs";
@@ -130,6 +130,11 @@ export class Pane {
         visibleBox: () => box,
       });
       context.restore();
+    });
+    paintLabels(context, main, (point, middle) => {
+      const anchor = [point, middle].find((place) => transform.carries(place));
+      if (!anchor) return null;
+      return stage.screenFromSlide().transformPoint(transform.toIhc(point, transform.fragmentAt(anchor)));
     });
   }
 }

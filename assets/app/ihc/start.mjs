@@ -1,7 +1,9 @@
 // Ties the H&E to its IHC panes: one leads and the others follow, with one cursor among them.
 
+import { paintLabels } from "../annotations/paint.mjs";
 import { byId, fill, h } from "../dom.mjs";
 import { onRoute, query } from "../route.mjs";
+import { study } from "../study.mjs";
 import { onScene, scene } from "../viewer/scene.mjs";
 import { Stage } from "../viewer/stage.mjs";
 import { isUsable } from "./alignment.mjs";
@@ -76,7 +78,11 @@ function startBlend(main) {
     view: () => stage.view(),
     visibleBox: () => stage.visibleBox(),
   });
-  stage.painters.push((context) => main.slide && paintTransferred(context, seen()), paintUnmatched);
+  stage.painters.push(
+    (context) => main.slide && paintTransferred(context, seen()),
+    paintLabels,
+    paintUnmatched,
+  );
   const [seam, note] = [h("div.seam", { hidden: true }), h("div.floating.place-note.over", { hidden: true })];
   host.after(seam, note);
   let [opened, transform] = [null, null];
@@ -154,6 +160,16 @@ function takePoints(stage, side) {
   });
 }
 
+let roster = {};
+
+/** Changes whenever a slide may have become somebody's section, or be suggested as one. */
+function rosterVersion() {
+  if (roster.slides === study.slides) return roster.version;
+  const text = study.slides?.map((one) => [one.id, one.name, one.patient, one.stain, one.version]).join();
+  roster = { slides: study.slides, text, version: (roster.version ?? 0) + (text !== roster.text) };
+  return roster.version;
+}
+
 export function startSections(main) {
   panes.push(...Array.from({ length: MAX_SHOWN }, () => new Pane(main)));
   fill(
@@ -187,7 +203,7 @@ export function startSections(main) {
     const key =
       slide?.id === query().slide &&
       slide &&
-      [slide.id, slide.key, slide.patient, slide.hidden, model?.id].join();
+      [slide.id, slide.key, slide.patient, slide.hidden, model?.id, rosterVersion()].join();
     if (key && key !== followed) startOver((followed = key));
     else for (const pane of panes) pane.stage.repaint();
     if (!byId("blend").hidden) showBlend(comparison.shown[0]);

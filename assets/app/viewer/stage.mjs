@@ -4,7 +4,6 @@ import { h } from "../dom.mjs";
 import { tileSource } from "./tiles.mjs";
 
 const FIT_MARGIN = 0.92;
-const REFIT_MS = 80;
 
 /** Emits "move" on every frame, "rest" once still, "pick" on a click and "unreadable". */
 export class Stage extends EventTarget {
@@ -35,11 +34,13 @@ export class Stage extends EventTarget {
       maxZoomPixelRatio: 8,
       minZoomImageRatio: 0.4,
       visibilityRatio: 0.1,
-      preserveImageSizeOnResize: true,
+      // Its own resizing comes a frame late, and would rescale a view that was set in between.
+      autoResize: false,
       // A slide with no pyramid is read whole for its first overview.
       timeout: 600_000,
     });
     this.osd.canvas.append(this.#canvas);
+    new ResizeObserver(() => this.#resized()).observe(host);
     this.osd.addHandler("update-viewport", () => this.#moved());
     this.osd.addHandler("animation-finish", () => this.#emit("rest"));
     this.osd.addHandler("canvas-click", ({ quick, position }) => {
@@ -58,8 +59,8 @@ export class Stage extends EventTarget {
       this.osd.addTiledImage({ tileSource: tileSource(slide, { icc, onUnreadable }), success, error });
     });
     if (turn !== this.#turn) return this.osd.world.removeItem(item);
+    this.#resized();
     this.slide = slide;
-    this.osd.viewport.resize(new OpenSeadragon.Point(...this.size), true);
     if (view) this.setView(view, true);
     else this.fit(true, 0);
   }
@@ -158,8 +159,8 @@ export class Stage extends EventTarget {
   keepingWhole(resize) {
     const whole = this.slide && this.showsAll();
     resize();
-    // OpenSeadragon learns of its new size a frame later.
-    if (whole) setTimeout(() => this.slide && this.fit(), REFIT_MS);
+    this.#resized();
+    if (whole) this.fit();
   }
 
   /** 0 is the stain's own colour, 1 is grey: colours drawn over grey keep their hue. */
@@ -180,6 +181,15 @@ export class Stage extends EventTarget {
       painter(context, this);
       context.restore();
     }
+  }
+
+  /** Keeps the centre and the magnification. */
+  #resized() {
+    const size = new OpenSeadragon.Point(...this.size);
+    if (size.equals(this.osd.viewport.getContainerSize())) return;
+    const view = this.slide && this.view(false);
+    this.osd.viewport.resize(size, true);
+    if (view) this.setView(view, true);
   }
 
   #moved() {
