@@ -5,6 +5,8 @@ from html import escape
 from typing import Any
 
 POSITIVE, NEGATIVE, QUIET = "#e8604c", "#5b8fe0", "#8a93a2"
+MAX_LETTERS = 24
+"""Of a name on an axis, whose room is taken from the plot."""
 Figure = dict[str, Any]
 
 
@@ -105,13 +107,12 @@ def effect_figure(training: dict, names: Sequence[str]) -> Figure:
 def _by_prototype(series: list[tuple[str, list, str]], names: Sequence[str], x: dict) -> Figure:
     # By position, since two prototypes may have one name.
     places = list(range(len(names)))
-    traces = [
-        _bars(name, values, places, colour) | {"orientation": "h"}
-        for name, values, colour in series
-    ]
+    style = {"orientation": "h", "hovertext": list(map(plain, names)), "hoverinfo": "x+text+name"}
+    traces = [_bars(name, values, places, colour) | style for name, values, colour in series]
+    short = [name if len(name) <= MAX_LETTERS else f"{name[: MAX_LETTERS - 1]}…" for name in names]
     y = {
         "tickvals": places,
-        "ticktext": [f"{plain(name)} " for name in names],
+        "ticktext": [f"{plain(name)} " for name in short],
         "autorange": "reversed",
     }
     return figure(traces, x, y | {"showgrid": False, "zeroline": False}, bargap=0.25)

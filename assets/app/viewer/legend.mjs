@@ -38,7 +38,9 @@ function prototypeRows() {
       evidenceCell(),
     );
   });
-  const showAll = isolated != null && button("Show all", () => change({ isolated: null }), "link");
+  const showAll = button("Show all", () => change({ isolated: null }), "link");
+  // Hidden and not left out, since a redraw gives the focus back by counting buttons.
+  showAll.hidden = isolated == null;
   return [
     h("div.spread", {}, h("h2", {}, "Prototypes"), showAll, h("h2.columns")),
     h(`div${isolated == null ? "" : ".isolating"}`, {}, rows),
