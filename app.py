@@ -62,6 +62,8 @@ app.add_typer(users.commands, name="users")
 def main() -> None:
     # Apple's GPUs lack some operations in older torch, which reads this as it is imported.
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
+    # Threads that spin gain little on an idle machine, and are 3 times slower on a busy one.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows cannot spell every slide's name.
         sys.stdout.reconfigure(errors="backslashreplace")

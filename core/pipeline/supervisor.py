@@ -43,9 +43,7 @@ class Supervisor:
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "core.pipeline.worker", *folders],
             stdin=subprocess.PIPE,
-            # Threads that spin while they wait take the core from the one that they wait for,
-            # whenever the browser has the other.
-            env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ, "PYTHONPATH": os.pathsep.join(path)},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(path)},
             **OWN_GROUP,
         )
 
