@@ -10,9 +10,10 @@ from benchmarks.bench import Bench, wait_for_idle_worker
 from benchmarks.browsing import new_page, open_first_slide, show_worklist
 from benchmarks.fetching import fetch, screenfuls
 from benchmarks.rows import Row, noted, under
+from core.pipeline.extract import ENCODING
 from core.results.models import Model
 from core.study.study import Study
-from tests.serving import Server
+from tests.serving import Server, until
 
 ENCODER = "dinov2-small"
 ROUNDS = 3
@@ -21,6 +22,7 @@ VIEWS = 40
 
 def measure(bench: Bench) -> Iterator[Row]:
     model = bench.discover("real", ENCODER)
+    yield noted("Click to first map cells, before compiling", _first_ever(bench, model), "s")
     times, latencies = [], []
     for _ in range(ROUNDS):
         study = bench.study(bench.slide, model=model)
@@ -39,6 +41,17 @@ def measure(bench: Bench) -> Iterator[Row]:
     yield under(f"Click to first map cells, {ENCODER} loaded", first_cells, 3, "s")
     slow = 1000 * np.percentile(latencies, 95)
     yield under("Tile latency during that job, 95th percentile", slow, 50, "ms")
+
+
+def _first_ever(bench: Bench, model: Model) -> float:
+    """Leaves the encoder compiled."""
+    study = bench.study(bench.slide, model=model)
+    with new_page() as page, bench.serve(study) as server:
+        show_worklist(page, server)
+        wait_for_idle_worker(server)
+        *_, first_cells = astuple(open_first_slide(page))
+        until(lambda: study.jobs.of_model(model.id)[0].report["stage"] == ENCODING)
+    return first_cells
 
 
 def _latencies_during_job(server: Server, study: Study, model: Model) -> list[float]:

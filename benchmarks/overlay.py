@@ -40,7 +40,7 @@ def measure(bench: Bench) -> Iterator[Row]:
             "Switching layer": lambda n: layers.get_by_text(
                 ("Tissue", "Prototypes")[n % 2]
             ).click(),
-            "Changing opacity": lambda n: slider.click(position={"x": 40 + 90 * (n % 2), "y": 5}),
+            "Changing opacity": lambda n: slider.click(position={"x": 30 + 60 * (n % 2), "y": 5}),
             "Showing one prototype": lambda n: (
                 page.locator("#legend .prototype").nth(n % 2).click()
             ),

@@ -12,9 +12,13 @@ class BodyLimit:
     """Starlette's own answer names no limit, and replaces that of any exception handler."""
 
     def __init__(self, app: ASGIApp) -> None:
-        self._app = RequestBodyLimitMiddleware(app, MAX_REQUEST_BYTES)
+        self._app, self._limited = app, RequestBodyLimitMiddleware(app, MAX_REQUEST_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") == "GET" and scope["path"].startswith("/tiles/"):
+            # Its body is never read, and counting would cost a tenth of its time.
+            await self._app(scope, receive, send)
+            return
         refused = False
 
         async def explain(message: Message) -> None:
@@ -30,4 +34,4 @@ class BodyLimit:
             elif not refused:
                 await send(message)
 
-        await self._app(scope, receive, explain)
+        await self._limited(scope, receive, explain)
