@@ -144,6 +144,18 @@ def test_rounded_weights_cannot_saturate_and_beat_plain_rounding(seed):
     assert ours.norm() < plain.norm() / 2
 
 
+def test_the_first_inference_is_made_alone(tmp_path, patches, monkeypatch):
+    threads, encode_one = [], ByteEncoder._encode_one
+
+    def noting(encoder, patch):
+        threads.append(threading.current_thread())
+        return encode_one(encoder, patch)
+
+    monkeypatch.setattr(ByteEncoder, "_encode_one", noting)
+    compiled_from(vit(), tmp_path)[0].encode(patches[:2])
+    assert [thread is threading.current_thread() for thread in threads] == [True, False, False]
+
+
 def test_the_error_is_the_part_of_the_spread():
     rng = np.random.default_rng(0)
     exact = rng.normal(size=(48, 5)) @ rng.normal(size=(5, 200)) + 10

@@ -1,5 +1,6 @@
 """The socket, the link that leads to it, and uvicorn."""
 
+import signal
 import socket
 import sys
 from urllib.parse import quote
@@ -77,4 +78,6 @@ def run(app: ASGIApp, listener: socket.socket) -> None:
         timeout_keep_alive=75,
         timeout_graceful_shutdown=2,
     )
+    # uvicorn passes the signal on once it has stopped. Unwinding kills even a worker that is stuck.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     uvicorn.Server(config).run([listener])

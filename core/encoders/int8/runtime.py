@@ -33,13 +33,16 @@ class ByteEncoder:
             core = ov.Core()
             graph = core.read_model(compiled.graph, compiled.weights)
             self._model = core.compile_model(graph, "CPU", settings)
+            # OpenVINO's bindings can deadlock if two threads make their first call at once.
+            self._own = threading.local()
+            self._encode_one(np.zeros((PATCH_PX, PATCH_PX, 3), np.uint8))
         except RuntimeError as error:
             raise EncoderError(
                 f"The compiled encoder cannot be loaded. Delete {compiled.folder} to have it "
                 "made again, or use `extract --exact`."
             ) from error
         self.batch_size = max(8, 2 * threads)
-        self._pool, self._own = ThreadPoolExecutor(threads), threading.local()
+        self._pool = ThreadPoolExecutor(threads)
 
     def start(self, patches: NDArray[np.uint8]) -> Callable[[], NDArray[np.float32]]:
         rows, width = self._pool.map(self._encode_one, patches), self._model.output().shape[1]
