@@ -17,6 +17,7 @@ from benchmarks.repeated import write_repeated
 from core.demo.cohort import cohort, write_case
 from core.results.models import Model, Models
 from core.slides.decoders import Decoders
+from core.study.encoders import remember, require_source
 from core.study.intake import add_paths
 from core.study.study import Study
 from tests.serving import APP, Server, serving, until
@@ -64,6 +65,8 @@ class Bench:
             raise SystemExit(failures[0])
         if model:
             study.set("model", model.reference)
+            # The server gets an empty cache folder, and so cannot look the encoder up there.
+            remember(study, model.recipe, require_source(study, model.recipe))
         return study
 
     def copies(self, sources: Sequence[tuple[str, Path]]) -> Path:

@@ -147,3 +147,10 @@ def test_a_dead_worker_fails_one_job_and_a_dead_server_leaves_nothing(
                 return True
 
         until(lambda: all(map(ended, children)))
+
+
+def test_a_terminated_server_ends_a_worker_that_is_stuck(study, models):
+    with serving(study.folder, models.folder) as server:
+        server.client.get("/api/status").raise_for_status()
+        (worker := until(server.worker)).suspend()
+    assert not worker.is_running()
