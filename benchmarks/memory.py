@@ -34,7 +34,9 @@ class Analysis:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    small, large = (_analyse(bench, side) for side in (round(SIDE_PX / 10**0.5), SIDE_PX))
+    # The first compiles the encoder, whose peak would hide any growth.
+    sides = (SIDE_PX // 10, round(SIDE_PX / 10**0.5), SIDE_PX)
+    _, small, large = (_analyse(bench, side) for side in sides)
     slide = f"Generated slide, {SIDE_PX:,} px a side"
     yield Row(slide, f"{large.patches:,} patches in {large.seconds:.0f} s")
     yield under("Web process", large.peak_mb["web"], 500, "MB")

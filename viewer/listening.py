@@ -1,5 +1,6 @@
 """The socket, the link that leads to it, and uvicorn."""
 
+import gc
 import signal
 import socket
 import sys
@@ -80,4 +81,6 @@ def run(app: ASGIApp, listener: socket.socket) -> None:
     )
     # uvicorn passes the signal on once it has stopped. Unwinding kills even a worker that is stuck.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    # What has been imported stays for good, so no request waits while it is searched for garbage.
+    gc.freeze()
     uvicorn.Server(config).run([listener])
