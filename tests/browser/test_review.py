@@ -35,6 +35,12 @@ def desk(page, tmp_path, study, models, run):
 
 
 def test_three_slides_by_keyboard_and_then_one_blind(page, desk, study, tmp_path):
+    # Set up long before it holds a request, so that none can slip past it.
+    holding, held = [], []
+    page.route(
+        re.compile(r"/api/slides/\w+$"),
+        lambda route: held.append(route) if holding and holding.pop() else route.continue_(),
+    )
     page.get_by_label("Call", exact=True).select_option("positive")
     page.get_by_label("Review", exact=True).select_option("open")
     expect(page.locator("#worklist-count")).to_have_text("6 of 12 slides")
@@ -61,10 +67,10 @@ def test_three_slides_by_keyboard_and_then_one_blind(page, desk, study, tmp_path
         page.keyboard.press("n")
     expect(page.locator("#slide-card h1")).to_have_text("s6")
     page.keyboard.press("b")
+    expect(page.locator("#slide-card h1")).to_have_text("s4")
     expect(page.locator("#review [aria-pressed=true]")).to_contain_text("Unsure")
     # A verdict while the next slide is still on its way must not land on this one.
-    held = []
-    page.route(re.compile(r"/api/slides/\w+$"), lambda route: held.append(route), times=1)
+    holding.append(True)
     page.keyboard.press("n")
     page.keyboard.press("y")
     until(lambda: page.title() and held)[0].continue_()
