@@ -1,4 +1,4 @@
-"""Prepares a network for float16 autocast, where moving tokens through memory costs a third."""
+"""Prepares a network for float16 autocast, under which much time goes on moving tokens."""
 
 import torch
 from torch import Tensor, nn
